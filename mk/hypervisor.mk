@@ -1,4 +1,4 @@
-# The hypervisor image, and `uw`, the guest program that talks to it.
+# The hypervisor image.
 
 HV_CXX_SOURCES := $(sort $(shell find hv introspect image -name '*.cpp'))
 HV_SOURCES := $(HV_CXX_SOURCES) $(sort $(shell find hv -name '*.S')) $(EVENTLOG_SOURCES)
@@ -22,7 +22,7 @@ HV_CODE := -O2 -g -flto -flto-partition=one -fpie -fvisibility=hidden -mgeneral-
     -fno-stack-protector -fstack-clash-protection -mpopcnt -fcf-protection=none -U_FORTIFY_SOURCE \
     -fno-asynchronous-unwind-tables -ffile-prefix-map=$(CURDIR)=.
 
-PACKAGE_DATA += $(DATA)/hypervisor.elf $(DATA)/uw
+PACKAGE_DATA += $(DATA)/hypervisor.elf
 
 $(BUILD)/hv/%.o: % mk/hypervisor.mk tools/underwatch/version.py | $(GENERATED) build-packages
 	$(call step,CXX)
@@ -48,11 +48,4 @@ $(BUILD)/hypervisor.elf: $(patsubst %,$(BUILD)/hv/%.o,$(HV_SOURCES) $(LIBRARY_SO
 $(BUILD)/hypervisor.bin: $(BUILD)/hypervisor.elf
 	@objcopy -O binary $< $@
 
-UW_FLAGS := -std=gnu11 -I. $(WARNINGS)
-
-$(BUILD)/uw: tools/uw/uw.c hv/hypercall.h | build-packages
-	$(call step,CC)
-	@$(CC) $(UW_FLAGS) -Os -static -s $< -o $@
-
 $(eval $(call tidy,$(HV_CXX_SOURCES),$(HV_LANGUAGE)))
-$(eval $(call tidy,tools/uw/uw.c,$(UW_FLAGS)))
