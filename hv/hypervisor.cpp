@@ -137,6 +137,9 @@ void Hypervisor::report_boot() {
 
 void Hypervisor::keep_house() {
     reporter.adopt_link(boot_cpu);
+    for (Service* service : services) {
+        service->keep_house();
+    }
     if (now() < second_due_) {
         return;
     }

@@ -3,6 +3,7 @@
 
 #include "hv/orders/order.hpp"
 
+#include <optional>
 #include <span>
 
 namespace uw {
@@ -23,9 +24,10 @@ public:
     [[nodiscard]] virtual bool start(Hypervisor& hypervisor) = 0;
     virtual void stop() {}
 
-    // These two run on the boot CPU, with no lock held.
+    // These three run on the boot CPU, with no lock held.
     virtual Outcome obey(Order&) { return Outcome::unknown_order; }
     virtual void host_gone() {}
+    virtual void keep_house() {} // Once a tick.
 
     // The rest is called on the CPU that it concerns, with no lock held.
 
@@ -38,6 +40,10 @@ public:
 
     // With `track_idle`, the CPU has halted, and its busy clock stands still.
     virtual void halted(Cpu&) {}
+    virtual void woke(Cpu&) {}
+
+    // The status for a call of hypercall.h, unless it is not the service's own.
+    virtual std::optional<u32> take_hypercall(Cpu&, u64 /*call*/) { return std::nullopt; }
 
     // With `track_breakpoints`, the CPU is at an INT3. False if that is not the service's own.
     virtual bool take_breakpoint(Cpu&) { return false; }
@@ -47,6 +53,9 @@ public:
 
     // Once a tick, if the CPU is busy.
     virtual void sample(Cpu&) {}
+
+    // Someone's `look_by` is due, or the CPU has dropped its code patch.
+    virtual void look(Cpu&) {}
 
 protected:
     ~Service() = default;

@@ -6,6 +6,9 @@
 namespace uw {
 namespace {
 
+// After a fault the guest runs without its code patch for this long, to make that access.
+constexpr u64 unpatched_microseconds = 20;
+
 constexpr Doorbell::Presence presence_of(Vcpu::Activity activity) {
     return static_cast<Doorbell::Presence>(activity);
 }
@@ -31,7 +34,8 @@ Cpu::Cpu(Hypervisor& hypervisor, CpuId id, Vcpu& vcpu)
     : hypervisor_(hypervisor), id_(id), vcpu_(vcpu), doorbell_(hypervisor.doorbells[id]),
       apic_(hypervisor.host_space, id), msrs_(*this),
       step_(id, hypervisor.watches, vcpu, view_pages_),
-      host_(hypervisor.host_space, this, [] { current().run(); }), view_pages_{} {}
+      patch_(hypervisor.watches, vcpu, patch_pages_),
+      host_(hypervisor.host_space, this, [] { current().run(); }), view_pages_{}, patch_pages_{} {}
 
 bool Cpu::prepare() {
     return host_.guard_stacks() && apic_.prepare();
@@ -74,6 +78,9 @@ Refusal Cpu::launch(const Caller& caller) {
 void Cpu::serve_requests() {
     if (doorbell_.take(Request::invalidate)) {
         step_.invalidate();
+        if (patch_.remove()) {
+            look_by(0);
+        }
     }
     if (doorbell_.take(Request::serve_link)) {
         link_due_ = 0;
@@ -115,6 +122,9 @@ void Cpu::step_once() {
 }
 
 void Cpu::step_past_substitute(Physical page) {
+    if (patch_.remove()) {
+        look_by(0);
+    }
     step_.bypass_substitute(page);
     passing_substitute_ = true;
     step_once();
@@ -136,6 +146,18 @@ void Cpu::follow_step(bool stepped) {
     hypervisor_.pause.finish_step(id_);
 }
 
+void Cpu::look_by(Ticks time) {
+    look_due_ = std::min(look_due_, time);
+    set_deadline();
+}
+
+void Cpu::patch_code(Physical place, std::span<const u8> bytes) {
+    if (!patch_.is_at(place) && !is_stepping()) {
+        step_.close();
+        patch_.apply(place, bytes);
+    }
+}
+
 u64 Cpu::read_register(orders::Register name) {
     return name == orders::Register::tsc ? time().tsc() : vcpu_.read_register(name);
 }
@@ -150,7 +172,17 @@ void Cpu::keep_time() {
     if (now() >= link_due_) {
         link_due_ = hypervisor_.reporter.serve_link(id_);
     }
-    vcpu_.exit_by(std::min({tick_due_, orders_due_, link_due_}));
+    if (now() >= look_due_) {
+        look_due_ = never;
+        for (Service* service : hypervisor_.services) {
+            service->look(*this);
+        }
+    }
+    set_deadline();
+}
+
+void Cpu::set_deadline() {
+    vcpu_.exit_by(std::min({tick_due_, orders_due_, link_due_, look_due_}));
 }
 
 void Cpu::tick() {
@@ -208,7 +240,11 @@ void Cpu::handle(exits::RootLoaded load) {
 
 void Cpu::handle(exits::MemoryFault fault) {
     if (hypervisor_.watches.covers(fault.address)) {
+        const bool was_patched = patch_.remove();
         step_.on_fault(fault.address, fault.access, fault.origin);
+        if (was_patched) {
+            look_by(now() + hypervisor_.clock.microseconds(unpatched_microseconds));
+        }
         return;
     }
     step_.close();
@@ -230,6 +266,12 @@ void Cpu::handle(exits::Halted) {
     }
     for (Service* service : hypervisor_.services) {
         service->halted(*this);
+    }
+}
+
+void Cpu::handle(exits::Woke) {
+    for (Service* service : hypervisor_.services) {
+        service->woke(*this);
     }
 }
 

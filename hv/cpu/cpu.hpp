@@ -6,6 +6,7 @@
 #include "hv/devices/local_apic.hpp"
 #include "hv/emulate/msrs.hpp"
 #include "hv/host/host_cpu.hpp"
+#include "hv/memory/code_patch.hpp"
 
 namespace uw {
 
@@ -38,6 +39,13 @@ public:
     void step_past_substitute(Physical page);
     bool is_passing_substitute() const { return passing_substitute_; }
 
+    // Has the services `look` at this CPU by that time.
+    void look_by(Ticks time);
+
+    // As for CodePatch. The CPU may drop the patch at any exit, and soon has the services `look`.
+    void patch_code(Physical place, std::span<const u8> bytes);
+    void unpatch_code() { patch_.remove(); }
+
     u64 read_register(orders::Register name);
 
     Hypervisor& hypervisor() const { return hypervisor_; }
@@ -54,6 +62,7 @@ private:
     void follow_services();
     void follow_step(bool stepped);
     void keep_time();
+    void set_deadline();
     void tick();
 
     void handle(exits::Attention);
@@ -67,6 +76,7 @@ private:
     void handle(exits::MemoryFault fault);
     void handle(exits::Breakpoint);
     void handle(exits::Halted);
+    void handle(exits::Woke);
     void handle(exits::Stepped);
     void handle(exits::Nmi);
     void handle(exits::Stopped);
@@ -81,14 +91,17 @@ private:
     Ticks tick_due_ = 0;
     Ticks link_due_ = never;
     Ticks orders_due_ = never;
+    Ticks look_due_ = never;
     u64 joined_services_ = 0;
     std::optional<Virtual> stepping_from_;
     bool passing_substitute_ = false;
     LocalApic apic_;
     Msrs msrs_;
     WatchedStep step_;
+    CodePatch patch_;
     HostCpu host_;
     std::array<x86::Table, WatchedStep::view_pages> view_pages_;
+    std::array<x86::Table, CodePatch::view_pages> patch_pages_;
 };
 
 } // namespace uw

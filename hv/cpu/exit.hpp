@@ -53,6 +53,9 @@ struct Breakpoint {};
 // With `track_idle`, the guest has halted this CPU.
 struct Halted {};
 
+// And now an interrupt ends that halt.
+struct Woke {};
+
 struct Stepped {};
 struct Nmi {};
 
@@ -69,11 +72,11 @@ struct Unsupported {
 
 } // namespace exits
 
-using Exit =
-    std::variant<exits::Attention, exits::Handled, exits::Hypercall, exits::MsrRead,
-                 exits::MsrWrite, exits::PortAccess, exits::PortString, exits::RootLoaded,
-                 exits::MemoryFault, exits::Breakpoint, exits::Halted, exits::Stepped, exits::Nmi,
-                 exits::Stopped, exits::Started, exits::TripleFault, exits::Unsupported>;
+using Exit = std::variant<exits::Attention, exits::Handled, exits::Hypercall, exits::MsrRead,
+                          exits::MsrWrite, exits::PortAccess, exits::PortString, exits::RootLoaded,
+                          exits::MemoryFault, exits::Breakpoint, exits::Halted, exits::Woke,
+                          exits::Stepped, exits::Nmi, exits::Stopped, exits::Started,
+                          exits::TripleFault, exits::Unsupported>;
 
 // The headings under which exits are counted.
 enum class ExitReason : u8 {

@@ -28,6 +28,11 @@ struct Caller {
 // CR3 operands that a CPU may load without an exit. A back end may ignore them.
 using QuietRoots = StaticVector<u64, 4>;
 
+struct Instruction {
+    Virtual address; // With the code segment's base.
+    unsigned bits;   // Of the mode that it runs in: 16, 32 or 64.
+};
+
 class Vcpu : public Stepper {
 public:
     enum class Activity : u8 {
@@ -82,6 +87,7 @@ public:
     virtual u64 rflags() const = 0;
     virtual unsigned privilege() const = 0;
     virtual Paging paging() const = 0;
+    virtual Instruction next_instruction() const = 0;
     virtual void set_tsc_offset(u64 offset) = 0;
 
     // Ends the instruction that exited, as the processor would have.

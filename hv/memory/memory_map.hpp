@@ -14,11 +14,6 @@ struct MemoryMap {
     std::span<const Range> ram; // Sorted, disjoint, and with neighbours merged.
     Range reserved;             // The hypervisor's.
 
-    bool is_guest_ram(Range range) const {
-        return !reserved.overlaps(range) &&
-               std::ranges::any_of(ram, [&](Range bank) { return bank.contains(range); });
-    }
-
     // The addresses from here on that are all guest RAM, or all not.
     struct Run {
         bool is_guest_ram;

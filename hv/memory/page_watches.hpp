@@ -68,6 +68,9 @@ public:
     // guest tends to reuse a page at once.
     void tidy();
 
+    // Whether a page can be run but not read.
+    bool can_hide_code() const { return format_.expressible(Access::execute) == Access::execute; }
+
     bool covers(Physical address) const { return memory_.contains(address.value); }
     Page find(Physical address);
 

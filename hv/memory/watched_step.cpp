@@ -90,7 +90,7 @@ void WatchedStep::report_writes() {
 }
 
 void WatchedStep::leave_view() {
-    stepper_.stop_stepping();
+    stepper_.leave_view();
     report_writes();
     open_.clear();
     view_.clear();

@@ -11,12 +11,14 @@ namespace uw {
 // The part of a vCPU that this needs.
 class Stepper {
 public:
-    // Runs the guest on these tables, with nothing cached for them, and exits after each
-    // instruction or delivered event.
+    // Runs the guest on these tables, with nothing cached for them.
+    virtual void run_on(u64 view_root) = 0;
+
+    // The same, but exits after each instruction or delivered event.
     virtual void step_on(u64 view_root) = 0;
 
     // Returns to the shared tables, and to running freely.
-    virtual void stop_stepping() = 0;
+    virtual void leave_view() = 0;
 
     // Drops what this CPU has cached of the shared tables.
     virtual void invalidate_second_level() = 0;

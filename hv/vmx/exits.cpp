@@ -62,7 +62,7 @@ extern "C" [[gnu::used]] void resume_failed() {
         return counted(ExitReason::halt, on_halt());
     case Reason::interrupt:
         set_activity(Activity::running);
-        return counted(ExitReason::wake, exits::Handled{});
+        return counted(ExitReason::wake, exits::Woke{});
     case Reason::ept_violation:
         return counted(ExitReason::memory, on_ept_violation());
     case Reason::monitor_trap:

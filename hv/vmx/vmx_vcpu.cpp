@@ -51,6 +51,14 @@ bool VmxVcpu::in_64_bit_mode() {
            (guest::attributes[cs].read() & x86::segment::long_mode) != 0;
 }
 
+Instruction VmxVcpu::next_instruction() const {
+    if (in_64_bit_mode()) {
+        return {instruction_pointer(), 64};
+    }
+    const bool is_wide = (guest::attributes[cs].read() & x86::segment::default_32_bit) != 0;
+    return {{static_cast<u32>(guest::base[cs].read() + guest::rip.read())}, is_wide ? 32U : 16U};
+}
+
 Paging VmxVcpu::paging() const {
     using Mode = Paging::Mode;
     if ((guest::efer.read() & x86::efer::long_mode_active) == 0) {
@@ -62,17 +70,21 @@ Paging VmxVcpu::paging() const {
 }
 
 // Translations are tagged with the root that they came from, and this root has been used before.
-void VmxVcpu::step_on(u64 view_root) {
+void VmxVcpu::run_on(u64 view_root) {
     const u64 view = EptFormat::pointer_to_root(view_root);
     invept(view);
     control::ept_pointer.write(view);
-    on_view_ = true;
+}
+
+void VmxVcpu::step_on(u64 view_root) {
+    run_on(view_root);
+    steps_on_view_ = true;
     update_stepping();
 }
 
-void VmxVcpu::stop_stepping() {
+void VmxVcpu::leave_view() {
     control::ept_pointer.write(ept_pointer_);
-    on_view_ = false;
+    steps_on_view_ = false;
     update_stepping();
 }
 
@@ -96,7 +108,7 @@ void VmxVcpu::end_single_step() {
 }
 
 void VmxVcpu::update_stepping() {
-    stepping_ = on_view_ || single_step_;
+    stepping_ = steps_on_view_ || single_step_;
     control::primary.put_bits(primary::monitor_trap, stepping_);
 }
 

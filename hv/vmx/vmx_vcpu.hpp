@@ -46,6 +46,7 @@ public:
     u64 rflags() const override { return guest::rflags.read(); }
     unsigned privilege() const override;
     Paging paging() const override;
+    Instruction next_instruction() const override;
     Virtual instruction_pointer() const override { return {guest::rip.read()}; }
     void set_tsc_offset(u64 offset) override { control::tsc_offset.write(offset); }
 
@@ -56,8 +57,9 @@ public:
     void raise(x86::Vector vector, u32 error_code = 0) override;
 
     void invalidate_second_level() override { invept(ept_pointer_); }
+    void run_on(u64 view_root) override;
     void step_on(u64 view_root) override;
-    void stop_stepping() override;
+    void leave_view() override;
 
 private:
     // Tags are private to a CPU, so all can use the same one.
@@ -102,7 +104,7 @@ private:
     unsigned timer_shift_ = 0;
     unsigned cr3_slots_ = 0;
     Scope cr3_flush_ = Scope::one_context;
-    bool on_view_ = false;
+    bool steps_on_view_ = false;
     bool single_step_ = false;
     bool stepping_ = false; // For either reason.
 

@@ -15,7 +15,7 @@ Traps::Copy* Traps::copy_of(Physical page) {
 
 Outcome Traps::insert(Physical place) {
     const Physical page = place.page();
-    if (watches_.format().expressible(Access::execute) != Access::execute) {
+    if (!watches_.can_hide_code()) {
         return Outcome::unsupported;
     }
     if (!memory_.is_ram(page_at(page))) {

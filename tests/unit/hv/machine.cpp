@@ -107,7 +107,8 @@ Processor::Processor(Machine& machine, CpuId id)
                                           no_ports)),
       machine_(machine), id_(id),
       step_(id, machine.watches, *vcpu,
-            machine.pool.make_array<x86::Table>(WatchedStep::view_pages)) {
+            machine.pool.make_array<x86::Table>(WatchedStep::view_pages)),
+      patch_(machine.watches, *vcpu, machine.pool.make_array<x86::Table>(CodePatch::view_pages)) {
     running = this;
     vcpu->launch({}, *pointer_to<HostCpu>(reserved.start));
 }
@@ -167,18 +168,30 @@ void Processor::resume(x86::Registers& registers) {
     }
 }
 
-// One turn of Cpu::run.
-bool Processor::enter(const Instruction& instruction) {
+void Processor::serve_requests() {
     running = this;
     Doorbell& bell = machine_.doorbells[id_];
     bell.announce_exit();
     if (bell.take(Request::invalidate)) {
         step_.invalidate();
+        patch_.remove();
     }
+}
+
+void Processor::patch_code(u64 address, std::span<const u8> bytes) {
+    serve_requests();
+    patch_.apply({address}, bytes);
+}
+
+// One turn of Cpu::run.
+bool Processor::enter(const Instruction& instruction) {
+    serve_requests();
+    Doorbell& bell = machine_.doorbells[id_];
     instruction_ = &instruction;
     vcpu->exit_by(now() + bit(40));
     const Exit exit = vcpu->run();
     if (const auto* fault = std::get_if<exits::MemoryFault>(&exit)) {
+        patch_.remove();
         step_.on_fault(fault->address, fault->access, fault->origin);
     } else if (std::holds_alternative<exits::Stepped>(exit)) {
         step_.on_step();

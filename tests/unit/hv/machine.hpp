@@ -4,6 +4,7 @@
 #pragma once
 
 #include "hv/cpu/doorbells.hpp"
+#include "hv/memory/code_patch.hpp"
 #include "hv/vmx/ept_format.hpp"
 #include "hv/vmx/vmx_vcpu.hpp"
 
@@ -62,12 +63,16 @@ public:
     void invept(u64 ept_pointer);
     void resume(x86::Registers& registers);
 
+    // Takes any invalidation first, as a CPU does before it asks the services.
+    void patch_code(u64 address, std::span<const u8> bytes);
+
     std::unique_ptr<vmx::VmxVcpu> vcpu;
 
 private:
     // Does the guest's work, or sets up an exit and returns false.
     using Instruction = std::function<bool(x86::Registers&)>;
 
+    void serve_requests();
     u64 load(u64 address, Access access);
     bool enter(const Instruction& instruction);
     void finish(const Instruction& instruction);
@@ -77,6 +82,7 @@ private:
     Machine& machine_;
     CpuId id_;
     WatchedStep step_;
+    CodePatch patch_;
     const Instruction* instruction_ = nullptr;
     bool done_ = false;
     bool advance_ = true;
