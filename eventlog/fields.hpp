@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -77,6 +78,26 @@ private:
     std::span<uint8_t> storage_;
     size_t size_ = 0;
     bool overflowed_ = false;
+};
+
+// The value of a field of rows.
+template <class Row, size_t Capacity>
+class Rows {
+public:
+    // False, with nothing changed, if the row does not fit.
+    bool add(const Row& row) {
+        FieldBuffer rest(std::span{storage_}.subspan(size_));
+        row.write(rest);
+        size_ += rest.overflowed() ? 0 : rest.contents().size();
+        return !rest.overflowed();
+    }
+
+    void clear() { size_ = 0; }
+    std::span<const uint8_t> bytes() const { return {storage_.data(), size_}; }
+
+private:
+    std::array<uint8_t, Capacity> storage_; // NOLINT: filled as needed, and too hot to clear.
+    size_t size_ = 0;
 };
 
 constexpr void put_number(auto& sink, uint64_t value) {

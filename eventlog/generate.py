@@ -11,7 +11,8 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from textwrap import indent
+from typing import Any, NamedTuple
 
 
 class Kind(NamedTuple):
@@ -31,6 +32,7 @@ KINDS = {
     "strings": Kind("std::string_view", "put_text", bounded=True),
     "numbers": Kind("std::span<const uint64_t>", "put_numbers", bounded=True),
     "bytes": Kind("std::span<const uint8_t>", "put_bytes", bounded=True),
+    "rows": Kind("std::span<const uint8_t>", "put_bytes", bounded=True),
     "counts": Kind("std::span<const Named>", "put_named", bounded=True),
     "registers": Kind("std::span<const Named>", "put_named", bounded=True),
     "backtrace": Kind("std::span<const uint64_t>", "put_numbers", bounded=True),
@@ -51,8 +53,16 @@ class Field:
     kind: str
     max: int | None = None
     optional: bool = False
+    columns: list["Field"] | None = None
+
+    @classmethod
+    def parse(cls, entry: dict[str, Any]) -> "Field":
+        columns = [cls.parse(column) for column in entry.pop("columns", [])]
+        return cls(**entry, columns=columns or None)
 
     def __post_init__(self) -> None:
+        if (self.kind == "rows") != bool(self.columns):
+            raise SchemaError(f"`{self.name}`: rows have `columns`, and no others")
         if self.name in READERS_FIELDS:
             raise SchemaError(f"the reader sets `{self.name}`: give the field another name")
         if self.kind not in KINDS:
@@ -93,7 +103,7 @@ def load(path: Path) -> Schema:
     events: dict[int, Event] = {}
     for name, entry in document["events"].items():
         try:
-            fields = [Field(**field) for field in entry.pop("fields", [])]
+            fields = [Field.parse(field) for field in entry.pop("fields", [])]
             event = Event(name, fields=fields, **entry)
             if events.setdefault(event.id, event) is not event:
                 raise SchemaError(f"id {event.id} belongs to {events[event.id].name}")
@@ -106,24 +116,34 @@ def cpp_name(name: str) -> str:
     return "".join(word.capitalize() for word in re.split(r"[._]", name))
 
 
-def cpp_struct(event: Event) -> str:
-    members = writes = ""
-    for field in event.fields:
+def cpp_fields(fields: list[Field]) -> str:
+    rows = members = writes = ""
+    for field in fields:
         kind = KINDS[field.kind]
         bound = f", {field.max}" if kind.bounded else ""
-        members += f"    {kind.cpp_type} {field.name}{{}}; // {field.kind}{bound}\n"
-        writes += f"        {kind.writer}(sink, this->{field.name}{bound});\n"
+        members += f"{kind.cpp_type} {field.name}{{}}; // {field.kind}{bound}\n"
+        writes += f"    {kind.writer}(sink, this->{field.name}{bound});\n"
+        if field.columns:
+            name = cpp_name(field.name)
+            rows += f"struct {name} {{\n{cpp_fields(field.columns)}}};\n"
+            rows += f"using {name}Rows = Rows<{name}{bound}>;\n\n"
+    body = f"""\
+{rows}{members}
+template <class Sink>
+constexpr void write([[maybe_unused]] Sink& sink) const {{
+{writes}}}
+"""
+    return indent(body, "    ")
+
+
+def cpp_struct(event: Event) -> str:
     return f"""\
 // {event.doc}
 struct {cpp_name(event.name)} {{
     static constexpr uint32_t type_id = {event.id};
     static constexpr Priority drop_priority = Priority::{event.priority};
 
-{members}
-    template <class Sink>
-    constexpr void write([[maybe_unused]] Sink& sink) const {{
-{writes}    }}
-}};
+{cpp_fields(event.fields)}}};
 
 """
 
@@ -143,11 +163,17 @@ inline constexpr uint32_t format_version = {schema.version};
 """
 
 
-def table_row(event: Event) -> str:
-    fields = ", ".join(
-        f"`{field.name}` {field.kind}" + (f"({field.max})" if field.max else "")
-        for field in event.fields
+def table_fields(fields: list[Field]) -> str:
+    return ", ".join(
+        f"`{field.name}` {field.kind}"
+        + (f"({field.max})" if field.max else "")
+        + (f" of [{table_fields(field.columns)}]" if field.columns else "")
+        for field in fields
     )
+
+
+def table_row(event: Event) -> str:
+    fields = table_fields(event.fields)
     meaning = event.doc
     if event.severity:
         condition = f" if `{event.severity_if}` is not 0" if event.severity_if else ""

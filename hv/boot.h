@@ -53,6 +53,7 @@ typedef struct {
     UwU32 panic_after; // Seconds; 0 for never.
     UwU8 lossless;
     UwU8 orders;
+    UwU8 inflation;
     UwU8 os_microcode;
     char machine[UW_MAX_MACHINE_NAME + 1];
     UwU8 image_hash[UW_SHA256_SIZE];

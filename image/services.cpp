@@ -1,4 +1,5 @@
 // Wires the services into the hypervisor image.
+#include "introspect/hidden/service.hpp"
 #include "introspect/names/service.hpp"
 #include "introspect/probes/service.hpp"
 #include "introspect/processes/service.hpp"
@@ -9,11 +10,13 @@ namespace {
 constinit processes::ProcessService process_service;
 constinit probes::ProbeService probe_service;
 constinit names::NameService name_service{process_service, probe_service};
+constinit hidden::HiddenService hidden_service{process_service, name_service};
 
 constexpr auto services = std::to_array<Service*>({
     &process_service,
     &probe_service,
     &name_service,
+    &hidden_service,
 });
 
 } // namespace

@@ -5,10 +5,14 @@ HV_SOURCES := $(HV_CXX_SOURCES) $(sort $(shell find hv -name '*.S')) $(EVENTLOG_
 
 MBEDTLS := $(BUILD)/mbedtls
 LZ4 := $(BUILD)/lz4
-LIBRARY_SOURCES := $(MBEDTLS)/library/sha256.c $(LZ4)/lib/lz4.c
+ZYDIS := $(BUILD)/zydis
+ZYDIS_SOURCES := $(addprefix $(ZYDIS)/src/,Decoder.c DecoderData.c SharedData.c)
+LIBRARY_SOURCES := $(MBEDTLS)/library/sha256.c $(LZ4)/lib/lz4.c $(ZYDIS_SOURCES)
 LIBRARY_FLAGS := -isystem $(MBEDTLS)/include -DMBEDTLS_CONFIG_FILE='"hv/mbedtls_config.h"' \
     -isystem $(LZ4)/lib -DLZ4_FREESTANDING=1 -DLZ4LIB_VISIBILITY= \
-    $(foreach name,memcpy memmove memset,-DLZ4_$(name)=__builtin_$(name))
+    $(foreach name,memcpy memmove memset,-DLZ4_$(name)=__builtin_$(name)) \
+    -isystem $(ZYDIS)/include -isystem $(ZYDIS)/src -DZYAN_NO_LIBC -DZYCORE_STATIC_BUILD \
+    -DZYDIS_STATIC_BUILD -DZYDIS_MINIMAL_MODE -DZYDIS_DISABLE_ENCODER -DZYDIS_DISABLE_KNC
 GENERATED += $(LIBRARY_SOURCES)
 
 HV_LANGUAGE := -std=c++20 -I. -I$(BUILD)/generated -ffreestanding -fbuiltin -fno-exceptions \
@@ -36,9 +40,14 @@ $(LZ4)/lib/lz4.c: | build-packages
 	$(call step,PREPARE)
 	@$(call unpack,lz4,$(LZ4),lib)
 
+$(ZYDIS_SOURCES) &: | build-packages
+	$(call step,PREPARE)
+	@$(call unpack,zycore,$(ZYDIS),include)
+	@$(call unpack,zydis,$(ZYDIS),include src)
+
 $(LIBRARY_SOURCES:%=$(BUILD)/hv/%.o): $(BUILD)/hv/%.o: % hv/mbedtls_config.h mk/hypervisor.mk
 	$(call step,CC)
-	@$(CC) -std=c99 -I. -ffreestanding -fbuiltin $(LIBRARY_FLAGS) $(HV_CODE) -frandom-seed=$* -c $< -o $@
+	@$(CC) -std=c11 -I. -ffreestanding -fbuiltin $(LIBRARY_FLAGS) $(HV_CODE) -frandom-seed=$* -c $< -o $@
 
 $(BUILD)/hypervisor.elf: $(patsubst %,$(BUILD)/hv/%.o,$(HV_SOURCES) $(LIBRARY_SOURCES)) hv/image.ld
 	$(call step,LINK)

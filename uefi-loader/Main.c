@@ -85,6 +85,7 @@ STATIC VOID ApplySettings(VOID) {
     mInfo.panic_after = mSettings.PanicAfter;
     mInfo.lossless = mSettings.Lossless;
     mInfo.orders = mSettings.Orders;
+    mInfo.inflation = mSettings.Inflation;
     mInfo.os_microcode = mSettings.OsMicrocode;
     CopyMem(mInfo.machine, mSettings.Machine, sizeof mInfo.machine);
 }

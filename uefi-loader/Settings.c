@@ -158,6 +158,10 @@ STATIC BOOLEAN ParseOrders(IN TEXT Value, IN TARGET Target) {
     return ParseSwitch(Value, &Target.Settings->Orders);
 }
 
+STATIC BOOLEAN ParseInflation(IN TEXT Value, IN TARGET Target) {
+    return ParseSwitch(Value, &Target.Settings->Inflation);
+}
+
 STATIC BOOLEAN ParseOsMicrocode(IN TEXT Value, IN TARGET Target) {
     return ParseSwitch(Value, &Target.Settings->OsMicrocode);
 }
@@ -168,6 +172,7 @@ STATIC CONST struct {
     CONST CHAR8* Remedy;
 } mKeys[] = {
     {"baud", ParseBaud, "give a speed of at least 1200, such as 115200"},
+    {"inflation", ParseInflation, "write yes or no"},
     {"lossless", ParseLossless, "write yes or no"},
     {"machine", ParseMachine, "give a name of at most 64 ASCII characters"},
     {"next", ParseNext, "give a path on this volume, such as \\EFI\\debian\\shimx64.efi"},
@@ -247,6 +252,7 @@ BOOLEAN ParseSettings(IN CONST VOID* Data, IN UINTN Size, IN CONST CHAR8* CONST*
     *Settings = (SETTINGS){.Port = mComPorts[0],
                            .Baud = STANDARD_BAUD,
                            .UartClock = STANDARD_CLOCK,
+                           .Inflation = TRUE,
                            .Services = ServiceBit(DefaultService, Services)};
 
     TEXT_READER Reader;

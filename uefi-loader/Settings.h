@@ -27,6 +27,7 @@ typedef struct {
     UINT32 PanicAfter;
     BOOLEAN Lossless;
     BOOLEAN Orders;
+    BOOLEAN Inflation;
     BOOLEAN OsMicrocode;
     BOOLEAN BootOnFailure;
 } SETTINGS;

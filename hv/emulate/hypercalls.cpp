@@ -11,6 +11,15 @@ using x86::Gpr;
 constexpr u64 marks_a_second = 1000;
 constexpr u64 mark_burst = 1000;
 
+u32 offer_to_services(Cpu& cpu, u64 call) {
+    for (Service* service : cpu.hypervisor().services) {
+        if (const auto status = service->take_hypercall(cpu, call)) {
+            return *status;
+        }
+    }
+    return UW_STATUS_OFF;
+}
+
 } // namespace
 
 Hypercalls::Hypercalls(const Clock& clock)
@@ -18,11 +27,11 @@ Hypercalls::Hypercalls(const Clock& clock)
 
 void Hypercalls::emulate(Cpu& cpu) {
     u64& call = cpu.vcpu().registers()[Gpr::rax];
-    if (call != UW_CALL_MARK) {
+    if (call != UW_CALL_MARK && call != UW_CALL_REPORT) {
         cpu.vcpu().raise(x86::Vector::invalid_opcode);
         return;
     }
-    call = mark(cpu);
+    call = call == UW_CALL_MARK ? mark(cpu) : offer_to_services(cpu, call);
     cpu.vcpu().skip_instruction();
 }
 

@@ -17,6 +17,11 @@ enum class AlertKind : u8 {
     device_overlap,
     sleep_withheld,
     untracked_process,
+    reporter_silent,
+    reporter_flood,
+    reporter_nonsense,
+    reporter_rival,
+    task_list,
     unsupported,
 };
 

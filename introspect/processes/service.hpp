@@ -22,6 +22,7 @@ public:
     Outcome carry_out(const orders::Spaces& wanted, Order& order);
 
     Space space_on(CpuId cpu) { return tracker_->space_on(cpu); }
+    Tracker& tracker() { return *tracker_; }
 
 private:
     void started(CpuId cpu, const Space& space) override;

@@ -25,6 +25,10 @@ struct Space {
 
     Ticks cpu_time = 0;
     u64 switches = 0;
+    u64 user_samples = 0; // The ticks that found it running user code.
+
+    Space* older = nullptr;
+    Space* younger = nullptr;
 
     bool has_twin() const { return second.space != nullptr; }
 };
@@ -47,6 +51,8 @@ public:
         Space* space = spaces_.make();
         if (space != nullptr) {
             insert(*space, space->first, root);
+            space->older = std::exchange(youngest_, space);
+            (space->older != nullptr ? space->older->younger : oldest_) = space;
         }
         return space;
     }
@@ -58,18 +64,19 @@ public:
         if (space.has_twin()) {
             link_to(space.second.root) = space.second.next;
         }
+        (space.older != nullptr ? space.older->younger : oldest_) = space.younger;
+        (space.younger != nullptr ? space.younger->older : youngest_) = space.older;
         spaces_.destroy(&space);
     }
 
-    // For going through all spaces in portions. `visit` may remove the space that it is given.
+    Space* oldest() const { return oldest_; }
+
+    // For going through all spaces in portions.
     template <class Visit>
     void for_each_in(size_t bucket, Visit visit) {
-        for (Space::Key* key = buckets_[bucket]; key != nullptr;) {
-            Space& space = *key->space;
-            const bool is_first = key == &space.first;
-            key = key->next == &space.second ? space.second.next : key->next;
-            if (is_first) {
-                visit(space);
+        for (const Space::Key* key = buckets_[bucket]; key != nullptr; key = key->next) {
+            if (key == &key->space->first) {
+                visit(*key->space);
             }
         }
     }
@@ -92,6 +99,8 @@ private:
     }
 
     Slab<Space> spaces_;
+    Space* oldest_ = nullptr;
+    Space* youngest_ = nullptr;
     std::array<Space::Key*, buckets> buckets_{};
 };
 

@@ -53,6 +53,7 @@ void Tracker::sample(CpuId cpu, Paging paging, bool in_user_mode) {
     const Locked locked(lock_);
     CpuState& state = cpus_[cpu];
     if (state.space != nullptr) {
+        state.space->user_samples += in_user_mode ? 1 : 0;
         return;
     }
     switch_to(cpu, identify(cpu, paging));
@@ -72,6 +73,12 @@ void Tracker::halted(CpuId cpu) {
 Space Tracker::space_on(CpuId cpu) {
     const Locked locked(lock_);
     return cpus_[cpu].space != nullptr ? *cpus_[cpu].space : Space{};
+}
+
+u64 Tracker::id_at(Physical root) {
+    const Locked locked(lock_);
+    const Space* space = spaces_.find(root);
+    return space != nullptr ? space->id : 0;
 }
 
 // A listing ends between two buckets if it can, but the guest may choose roots that share one.
@@ -102,11 +109,9 @@ size_t Tracker::list(size_t cursor, Listing& listing) {
 void Tracker::forget_all() {
     const Locked locked(lock_);
     std::ranges::fill(cpus_, CpuState{});
-    for (size_t bucket = 0; bucket < SpaceTable::buckets; ++bucket) {
-        spaces_.for_each_in(bucket, [&](Space& space) {
-            watches_.unwatch(watch_, page_at(space.first.root));
-            spaces_.remove(space);
-        });
+    while (Space* space = spaces_.oldest()) {
+        watches_.unwatch(watch_, page_at(space->first.root));
+        spaces_.remove(*space);
     }
 }
 

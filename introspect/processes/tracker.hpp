@@ -45,13 +45,26 @@ public:
     // Returns the operands that the CPU may load from now on without telling.
     QuietRoots root_loaded(CpuId cpu, Paging paging, u64 operand);
 
-    // Looks again at a CPU that runs no known space, since a root can gain user pages while loaded.
+    // Notes what a CPU runs. If that is no known space it looks again, since a root can gain user
+    // pages while loaded.
     void sample(CpuId cpu, Paging paging, bool in_user_mode);
 
     void halted(CpuId cpu);
 
     // A copy of the space that the CPU runs. Its id is 0 if there is none.
     Space space_on(CpuId cpu);
+
+    // Of the space that has this root or twin, or 0.
+    u64 id_at(Physical root);
+
+    // Calls `visit(space, cpu_time)` for each live space, by rising id, at one instant.
+    template <class Visit>
+    void for_each(Visit visit) {
+        const Locked locked(lock_);
+        for (const Space* space = spaces_.oldest(); space != nullptr; space = space->younger) {
+            visit(*space, space->cpu_time + uncharged_time(*space));
+        }
+    }
 
     // Copies live spaces, from a cursor on, for as long as they fit. Returns the next cursor, or 0
     // after the last space. A space that lives throughout is listed exactly once, unless more

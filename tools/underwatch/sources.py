@@ -43,6 +43,14 @@ SOURCES = {
         "m/mbedtls/mbedtls_3.6.6.orig.tar.bz2",
         "8fb65fae8dcae5840f793c0a334860a411f884cc537ea290ce1c52bb64ca007a",
     ),
+    "zycore": Source(
+        "z/zycore-c/zycore-c_1.5.2.orig.tar.gz",
+        "828f2e2e502c4a339c53162b865afd13de80fdfa068a9ba18032e743243027ea",
+    ),
+    "zydis": Source(
+        "z/zydis/zydis_4.1.1.orig.tar.gz",
+        "dcc31180a31e7f568d79d55f8181bd961981559a5666bf6fac43a69ad8b406bf",
+    ),
 }
 
 

@@ -47,13 +47,27 @@ READERS: dict[str, Callable[[Cursor], Any]] = {
 }
 
 
+def _reader(field: dict[str, Any]) -> Callable[[Cursor], Any]:
+    if field["kind"] != "rows":
+        return READERS[field["kind"]]
+    columns = [(column["name"], _reader(column)) for column in field["columns"]]
+
+    def read_rows(cursor: Cursor) -> list[dict[str, Any]]:
+        rows, table = [], Cursor(cursor.sized())
+        while not table.at_end():
+            rows.append({name: read(table) for name, read in columns})
+        return rows
+
+    return read_rows
+
+
 class EventType:
     def __init__(self, entry: dict[str, Any]) -> None:
         self.name: str = entry["name"]
         self._severity = entry["severity"]
         self._severity_if = entry["severity_if"]
         self._fields = [
-            (field["name"], READERS[field["kind"]], field["optional"], field["kind"])
+            (field["name"], _reader(field), field["optional"], field["kind"])
             for field in entry["fields"]
         ]
 
