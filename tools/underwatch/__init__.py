@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from underwatch.emulator.errors import MachineError, MachineTimeoutError
     from underwatch.errors import UnderwatchError
     from underwatch.guest import Guest
+    from underwatch.hidden import find_hidden, read_reports
     from underwatch.log import Event, Notice, read_log
     from underwatch.machine import Machine
     from underwatch.memory import Memory
@@ -34,7 +35,9 @@ __all__ = [
     "UnderwatchError",
     "attach",
     "connect",
+    "find_hidden",
     "read_log",
+    "read_reports",
 ]
 
 # Imported on first use: the build runs `underwatch.sources` before any dependency is installed.
@@ -45,6 +48,7 @@ _HOMES = (
     "emulator.errors",
     "emulator.agent",
     "guest",
+    "hidden",
     "sockets",
     "machine",
 )

@@ -72,6 +72,7 @@ def attach(
     kernel: AnyPath | None = None,
     max_arguments: int = DEFAULT_MAX_ARGUMENTS,
     lease: float | None = None,
+    inflation: bool = True,
     on_notice: NoticeHandler | None = None,
 ) -> Attachment:
     """Starts to record a device or a pyserial URL, and goes on until it is closed.
@@ -96,6 +97,7 @@ def attach(
     owner.kernel_hint = None if kernel is None else str(Path(kernel).absolute())
     owner.services.wanted, owner.services.progress = wanted, report
     owner.services.max_arguments = check_max_arguments(max_arguments)
+    owner.hunt.may_inflate = inflation
     server = Server(owner, socket, {"exec": _refuse, "stop": _refuse})
     recording = Recording(str(port), baud, log, force, silence, on_notice or warn, owner)
 

@@ -19,6 +19,7 @@ from underwatch.spaces import Space
 
 if TYPE_CHECKING:
     from underwatch.debug import Debugger, GdbServer
+    from underwatch.hidden import Report
     from underwatch.linux import Kernel
 
 AnyPath = str | PathLike[str]
@@ -200,6 +201,21 @@ class Guest(ABC):
         from underwatch.linux.processes import list_processes
 
         return list_processes(self, **options)
+
+    def hidden(self) -> list[Event]:
+        """The `hidden.*` events that still stand. It turns that service on."""
+        self.enable("hidden")
+        return self.findings()
+
+    def findings(self) -> list[Event]:
+        """The same, but it turns nothing on."""
+        return [Event(finding) for finding in self._call("findings")]
+
+    def reported(self) -> "Report":
+        """The guest's latest list of processes: the very one that `hidden` compared."""
+        from underwatch.hidden.lists import latest_report
+
+        return latest_report(self)
 
     def earlier_cpu_times(self) -> dict[int, float]:
         """For each space, the seconds that its process ran in the spaces that it left by exec."""

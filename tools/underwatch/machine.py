@@ -28,6 +28,7 @@ from underwatch.orders.turns import Check, never
 from underwatch.sockets.server import Call, Request, Server
 
 BOOT_TIMEOUT = 600  # Seconds, for a machine without a timeout of its own.
+REPORTER = ("/bin/uw", "report", "--background")
 
 
 class Machine(LocalGuest):
@@ -69,7 +70,14 @@ class Machine(LocalGuest):
         owner = Owner(link, self._observer.history, self._observer.warn)
         owner.prepares_at_boot = not self._plan.has_agent  # The agent tells when the kernel is up.
         owner.services.max_arguments = options.max_arguments
+        if self._plan.has_agent:
+            owner.services.start_reporter = self._start_reporter
         return owner
+
+    def _start_reporter(self, check: Check = never) -> None:
+        result = self._running.agent.run(REPORTER, None, None, None, check)
+        if result.status != 0:
+            raise CommandError(REPORTER, result)
 
     def __enter__(self) -> Self:
         return self.start()
@@ -126,6 +134,8 @@ class Machine(LocalGuest):
             services.await_names(never, 0 if self._plan.has_agent else BOOT_TIMEOUT)
             services.progress = None
             self._owner.start()
+        elif self._plan.has_agent and "hidden" in self._plan.services:
+            self._start_reporter()
 
     def stop(self) -> None:
         """Collects files, powers the guest off and drains the log.

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from underwatch.cli import control, dump, gdbserver, memory, mount, profile, ps, top
+from underwatch.cli import control, dump, gdbserver, hidden, memory, mount, profile, ps, top
 from underwatch.cli.attach import attach
 from underwatch.cli.events import events
 from underwatch.cli.run import exec, run, stop
@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 _COMMANDS = (
     *(run, setup, attach, events, exec, stop),
-    *(control.status, ps.ps, top.top),
+    *(control.status, ps.ps, top.top, hidden.hidden, hidden.reported),
     *(control.enable, control.disable, control.pause, control.resume, control.regs),
     *(memory.read, memory.write, memory.search, memory.hash),
     *(dump.dump, profile.profile, mount.mount, gdbserver.gdbserver),

@@ -8,7 +8,12 @@ from typing import Annotated
 import typer
 
 from underwatch import attachment
-from underwatch.cli.common import EnableOption, MaxArgumentsOption, ServedSocketOption
+from underwatch.cli.common import (
+    EnableOption,
+    InflationOption,
+    MaxArgumentsOption,
+    ServedSocketOption,
+)
 from underwatch.cli.events import json_line
 from underwatch.cli.live import LiveView
 from underwatch.log import Event, Notice, link
@@ -46,6 +51,7 @@ def attach(
         float | None,
         typer.Option(metavar="SECONDS", help="How long a pause outlives the cable. Default: 5."),
     ] = None,
+    inflation: InflationOption = True,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every event as JSON on standard output.")
     ] = False,
@@ -72,6 +78,7 @@ def attach(
         kernel=kernel,
         max_arguments=max_arguments,
         lease=lease,
+        inflation=inflation,
         on_notice=view.notice,
     )
     # A signal is the only way to end a recording, so it is no failure.

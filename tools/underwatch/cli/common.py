@@ -24,6 +24,10 @@ ServedSocketOption = Annotated[
 EnableOption = Annotated[
     list[str] | None, typer.Option(metavar="A,B", help="Services to turn on, such as names.")
 ]
+InflationOption = Annotated[
+    bool,
+    typer.Option(help="Whether processes may be made to spin, to identify a hidden one."),
+]
 MaxArgumentsOption = Annotated[
     int, typer.Option(metavar="BYTES", help="How much of an exec's arguments names reports.")
 ]

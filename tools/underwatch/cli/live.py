@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.text import Text
 
 from underwatch.log import Event, Notice
-from underwatch.log.event import counted
+from underwatch.log.event import COMMON_FIELDS, counted
 from underwatch.text import printable
 
-_HIDDEN = ("heartbeat", "stats")
-_COMMON_FIELDS = ("machine", "boot", "seq", "time", "wall", "cpu", "type", "severity")
+_UNSHOWN = ("heartbeat", "stats", "census", "census.list", "census.mismatch", "inflation.patch")
+_COMMON_FIELDS = (*COMMON_FIELDS, "severity")
 _STYLES = {
     "process.start": "green",
     "process.exec": "cyan",
@@ -19,6 +19,7 @@ _STYLES = {
     "mark": "magenta",
     "lost": "yellow",
 }
+_VIEWS = {"report": "the guest's report", "tasks": "the kernel's task list"}
 _INDENT = " " * 20
 _MIB = 1 << 20
 
@@ -64,6 +65,30 @@ def _lost(event: Event) -> str:
     )
 
 
+def _detected(event: Event) -> str:
+    return (
+        f"{counted(event.count, 'address space')} more than the guest reports "
+        f"(p = {event.p_value:.1g} over {event.samples} censuses)"
+    )
+
+
+def _identified(event: Event) -> str:
+    if "missing_from" not in event:
+        return (
+            f"space {event.space} accounts for the CPU time that the guest does not report "
+            f"(by {event.method}, slope {event.slope:.2f})"
+        )
+    task = f" is pid {event.pid} ({event.name}, {event.exe}), and" if "pid" in event else ""
+    views = " and ".join(_VIEWS.get(view, view) for view in event.missing_from)
+    return f"space {event.space}{task} is missing from {views}"
+
+
+def _inflation(event: Event) -> str:
+    if event.active:
+        return f"began, for {counted(event.candidates, 'candidate')}"
+    return f"ended ({event.cause})"
+
+
 def _fields(event: Event) -> str:
     return "  ".join(f"{key} {value}" for key, value in event.items() if key not in _COMMON_FIELDS)
 
@@ -79,6 +104,9 @@ _DESCRIBERS: dict[str, Callable[[Event], str]] = {
     "services": lambda event: ", ".join(event.services) or "none",
     "mark": lambda event: event.text,
     "alert": _alert,
+    "hidden.detected": _detected,
+    "hidden.identified": _identified,
+    "inflation": _inflation,
     "lost": _lost,
     "panic": lambda event: event.reason,
     "shutdown": lambda event: event.cause,
@@ -106,11 +134,12 @@ def _panic_lines(panic: Event) -> list[str]:
 class LiveView:
     """Prints to standard error by default, in colour only on a terminal."""
 
-    def __init__(self, console: Console | None = None) -> None:
+    def __init__(self, console: Console | None = None, *, offers_help: bool = True) -> None:
+        self._offers_help = offers_help
         self._console = console or Console(stderr=True)
 
     def show(self, event: Event) -> None:
-        if event.type in _HIDDEN:
+        if event.type in _UNSHOWN:
             return
         style = "bold red" if "severity" in event else _STYLES.get(event.type, "bold")
         self._print(
@@ -121,6 +150,11 @@ class LiveView:
         if event.type == "panic":
             for line in _panic_lines(event):
                 self._print((_INDENT + line, ""))
+        elif event.type == "hidden.identified" and self._offers_help:
+            offer = (
+                f"to act: underwatch dump FILE | freeze | kill, with --space {event.get('space')}"
+            )
+            self._print((_INDENT + offer, ""))
 
     def notice(self, notice: Notice) -> None:
         if notice.kind == "loader":

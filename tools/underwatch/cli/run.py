@@ -11,7 +11,13 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from underwatch.cli.common import EnableOption, MaxArgumentsOption, ServedSocketOption, SocketOption
+from underwatch.cli.common import (
+    EnableOption,
+    InflationOption,
+    MaxArgumentsOption,
+    ServedSocketOption,
+    SocketOption,
+)
 from underwatch.cli.live import LiveView
 from underwatch.cli.progress import StepDisplay
 from underwatch.emulator.options import DEFAULT_KERNEL, Options
@@ -42,6 +48,7 @@ def run(
     lossless: Annotated[
         bool, typer.Option("--lossless", help="Slow the guest rather than drop events.")
     ] = False,
+    inflation: InflationOption = Options.inflation,
     cpus: Annotated[int, _value("N", "The number of CPUs.")] = Options.cpus,
     memory: Annotated[int, _value("MIB", "The guest's memory.")] = Options.memory,
     cpu_model: Annotated[str, _value("NAME", "The CPU to emulate.")] = Options.cpu_model,

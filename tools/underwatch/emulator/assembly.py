@@ -131,7 +131,9 @@ class Assembly:
         self, options: Options, observer: Observer, owner: Owner
     ) -> dict[int, Channel]:
         log = Path(options.log) if options.log else None
-        recorder = Recorder(log, force=options.force, on_notice=observer.on_notice)
+        recorder = Recorder(
+            log, force=options.force, on_notice=observer.on_notice, analysis=owner.hunt
+        )
         cable = options.cable and Cable(options.cable, lambda data: channels[LINK_PORT].send(data))
 
         def on_link(data: bytes) -> None:

@@ -79,6 +79,7 @@ def settings(plan: Plan, loader: str, arguments: str) -> bytes:
         "pool": options.pool,
         "lossless": "yes" if options.lossless else "no",
         "orders": "yes",
+        "inflation": "" if options.inflation else "no",
         "on_failure": "halt",
         **plan.settings,
     }

@@ -40,6 +40,7 @@ class Options:
     disable: Names = ()
     max_arguments: int = DEFAULT_MAX_ARGUMENTS
     lossless: bool = False
+    inflation: bool = True
     cpus: int = 1
     memory: int = 512
     cpu_model: str = "corei7_skylake_x"

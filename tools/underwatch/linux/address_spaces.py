@@ -1,5 +1,6 @@
 """From the kernel's view of a process's memory to its page tables, and back."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from underwatch.linux.errors import NoProcessError
@@ -15,7 +16,6 @@ from underwatch.programs import fetch
 # Where they are unless KASLR moves them: Documentation/arch/x86/x86_64/mm.rst in Linux.
 _BASES = {"page_offset_base": 0xFFFF_8880_0000_0000, "vmemmap_base": 0xFFFF_EA00_0000_0000}
 _PHYSICAL_LIMIT = 1 << 52
-_ADDRESS_MASK = (1 << 64) - 1
 
 
 class Claim(NamedTuple):
@@ -28,14 +28,14 @@ class Claim(NamedTuple):
 class AddressSpaces:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._direct_map = self._base("page_offset_base")
+        self.direct_map = self._base("page_offset_base")
         program = TaskProgram(kernel.types)
         program.put_field(program.argument, "mm_struct", "context.ctx_id")
         program.put_field(program.argument, "mm_struct", "mm_users")
         self._identify = program.assemble()
 
     def root(self, mm: Mm | None) -> int | None:
-        root = (mm.pgd or 0) - self._direct_map if mm else -1
+        root = (mm.pgd or 0) - self.direct_map if mm else -1
         return root if 0 <= root < _PHYSICAL_LIMIT and not root % PAGE_SIZE else None
 
     def memory(self, mm: Mm, pid: int | None) -> Memory:
@@ -66,17 +66,28 @@ class AddressSpaces:
 
     def claim(self, root: int) -> Claim:
         """Goes by the root's `struct page`, and so needs no list of tasks."""
-        kernel, types = self._kernel, self._kernel.types
-        holder = next((name for name in ("ptdesc", "page") if types.has(name, "pt_mm")), None)
-        if holder is None or not types.has("mm_struct", "owner"):
-            return Claim(None, None)
-        program = TaskProgram(types)
-        mm = program.keep(program.argument, holder, "pt_mm")
-        program.put_field(mm, "mm_struct", "mm_users")
-        program.put_field(mm, "mm_struct", "owner")
-        page = self._base("vmemmap_base") + root // PAGE_SIZE * types.size("page")
-        values = fetch(kernel.guest, kernel.memory, program.assemble(), page & _ADDRESS_MASK)
+        kernel = self._kernel
+        values = fetch(kernel.guest, kernel.memory, self.claim_program, root // PAGE_SIZE)
         return Claim(*(value if isinstance(value, int) else None for value in values))
+
+    @cached_property
+    def claim_program(self) -> bytes:
+        """Takes the number of a root's frame, and puts the fields of its `Claim`."""
+        types = self._kernel.types
+        program = TaskProgram(types)
+        page, part = program.set(self._base("vmemmap_base")), program.argument
+        for digit in reversed(f"{types.size('page'):b}"):  # There is no operation that multiplies.
+            if digit == "1":
+                program.sum(page, part)
+            program.sum(part, part)
+        holder = next((name for name in ("ptdesc", "page") if types.has(name, "pt_mm")), None)
+        mm = program.keep(page, holder, "pt_mm") if holder else None
+        for field in ("mm_users", "owner"):
+            if mm is not None and types.has("mm_struct", field):
+                program.put_field(mm, "mm_struct", field)
+            else:
+                program.put_number(program.load(program.zero, 0))  # Which is missing.
+        return program.assemble()
 
     def _base(self, name: str) -> int:
         address = self._kernel.symbols.get(name)

@@ -30,7 +30,7 @@ def arm_names(
     """`max_arguments` counts bytes, with the zero after each. `options` go to `find_kernel`."""
     check_max_arguments(max_arguments)
     kernel = find_kernel(guest, progress=progress, **options)
-    program = exec_program(kernel.symbols, kernel.types, max_arguments, _find_deleted(kernel))
+    program = exec_program(kernel.symbols, kernel.types, max_arguments, find_deleted(kernel))
 
     # After the pad comes ftrace's NOP, which the hypervisor gets past without a second exit.
     address = kernel.symbols[_FUNCTION]
@@ -57,7 +57,7 @@ def exec_program(symbols: Symbols, types: Btf, max_arguments: int, deleted_at: i
     return program.assemble()
 
 
-def _find_deleted(kernel: Kernel) -> int | None:
+def find_deleted(kernel: Kernel) -> int | None:
     """A program has no strings of its own, so it borrows the kernel's."""
     start, end = kernel.symbols["__start_rodata"], kernel.symbols["__end_rodata"]
     size = max(0, min(end - start, _MAX_READ_ONLY_DATA))

@@ -118,6 +118,7 @@ class _Join:
         self._spaces = _live_spaces(guest)
         self._by_root = {root: s for s in self._spaces for root in (s.root, s.twin) if root}
         self._earlier = guest.earlier_cpu_times()
+        self._hidden = {finding.get("space") for finding in guest.findings()}
         self._counted: set[int] = set()
 
     def rows(self) -> list[Row]:
@@ -145,6 +146,7 @@ class _Join:
         except NoProcessError:
             argv = space = None
         exe = mm.exe if mm else None
+        hidden = hidden or (space is not None and space.id in self._hidden)
         return {
             **self._times(space),
             "pid": task.pid,

@@ -46,7 +46,9 @@ class Recording:
         self._stopping = threading.Event()
         self._port: Port | None = Port(name, baud)
         try:
-            self._recorder = Recorder(log, force=force, append=True, on_notice=self.notify)
+            self._recorder = Recorder(
+                log, force=force, append=True, on_notice=self.notify, analysis=owner.hunt
+            )
         except BaseException:
             self._port.close()
             raise

@@ -1,14 +1,15 @@
 """Writes what a link delivers to a log, and decodes it on the way."""
 
+import re
 import time
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from underwatch.log import notes
 from underwatch.log.decoder import Decoder
-from underwatch.log.event import Event, Notice, NoticeHandler
+from underwatch.log.event import COMMON_FIELDS, Event, Notice, NoticeHandler
 from underwatch.log.logfile import LogFile
 from underwatch.log.notes import Note
 from underwatch.log.symbols import has_backtrace, name_backtrace, names_key
@@ -18,10 +19,22 @@ from underwatch.version import __version__
 _CLOCK_INTERVAL = 0.02  # seconds: the precision of `wall`
 _CLOCK_PATIENCE = 0.25  # how long a clock note waits for the end of a frame
 _HOLD_TIME = 3.0  # how long events wait for a heartbeat to name their boot
+_AFTER_FRAMES = re.compile(b"(?<=%s)" % re.escape(END))
+
+
+class Analysis(Protocol):
+    @property
+    def is_awake(self) -> bool:
+        """Whether any event could lead to a finding."""
+
+    def hear(self, event: Event) -> list[Event]: ...
 
 
 class Recorder:
-    """With no path it only decodes. `force` overwrites a file, and `append` continues a log."""
+    """With no path it only decodes. `force` overwrites a file, and `append` continues a log.
+
+    Each finding of `analysis` is recorded right after the event that led to it.
+    """
 
     def __init__(
         self,
@@ -30,7 +43,9 @@ class Recorder:
         force: bool = False,
         append: bool = False,
         on_notice: NoticeHandler | None = None,
+        analysis: Analysis | None = None,
     ) -> None:
+        self._analysis = analysis
         self._on_notice: NoticeHandler | None = None
         self._decoder = Decoder(self._notify)
         self._file = None if path is None else LogFile(Path(path), force=force, append=append)
@@ -58,7 +73,19 @@ class Recorder:
 
     def feed(self, data: bytes) -> list[Event]:
         """Hands the bytes to the operating system, and returns the events that they complete."""
-        return self._record(self._with_clock(data) if data else b"")
+        data = self._with_clock(data) if data else b""
+        if not (analysis := self._analysis):
+            return self._record(data)
+        events: list[Event] = []
+        for piece in _AFTER_FRAMES.split(data) if analysis.is_awake else [data]:
+            heard = len(events)
+            events += self._record(piece)
+            while heard < len(events):
+                for finding in analysis.hear(events[heard]):
+                    own = {name: finding[name] for name in finding if name not in COMMON_FIELDS}
+                    events += self.add({"type": finding.type, **own})
+                heard += 1
+        return events
 
     def add(self, fields: Mapping[str, Any]) -> list[Event]:
         """Records an event that the host worked out, at the guest time of the last frame."""

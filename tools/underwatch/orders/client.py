@@ -37,6 +37,7 @@ class Client:
             "switch": self._switch,
             "event_count": lambda check: owner.history.count,
             "events": self._events,
+            "findings": lambda check: owner.hunt.findings,
             "earlier_cpu_times": lambda check: list(owner.lineage.earlier_cpu_times().items()),
         }
 
@@ -139,7 +140,7 @@ class Client:
             if "probes" in services and not on and any(claim.probes for claim in claims):
                 raise OrderError("a client has probes in the guest: end that one first", "in_use")
             self._owner.services.switch(services, on)
-        if on and "names" in services and self._arms_names:
+        if on and {"names", "hidden"} & set(services) and self._arms_names:
             self._owner.services.await_names(check)
 
     def _events(

@@ -49,4 +49,6 @@ def refusal(order: str, outcome: str, service: str = "") -> OrderError:
     if outcome in ("not_present", "not_ram"):
         return NotPresentError(outcome)
     reason = _REASONS.get(outcome, "of an outcome that is new to this release: upgrade underwatch")
+    if (order, outcome) == ("inflate", "refused"):
+        reason = "the settings forbid it: set `inflation = yes`, and boot again"
     return OrderError(f"`{order}` was refused because {reason.format(service=service)}", outcome)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from underwatch.errors import UnderwatchError
+from underwatch.hidden.hunt import Hunt
 from underwatch.linux.lineage import Lineage
 from underwatch.log.event import Event
 from underwatch.log.history import History
@@ -28,6 +29,7 @@ class Owner:
         self.services = Services(self)
         self.kernel_hint: str | None = None
         self.lineage = Lineage()
+        self.hunt = Hunt(self, warn)
         self.prepares_at_boot = True
         """If not, whoever knows a better moment sets `services.due`."""
         self.prepared = threading.Event()
@@ -64,6 +66,7 @@ class Owner:
         self._closed = reason
         self.services.due.set()
         self.prepared.set()
+        self.hunt.close()
         give_up = threading.Timer(patience, self.link.close, [reason])
         give_up.daemon = True
         give_up.start()
@@ -72,6 +75,7 @@ class Owner:
                 self.claims.drop_all()
                 self.claims.tidy()
                 self.claims.tidy()
+                self.hunt.withdraw()
         finally:
             give_up.cancel()
             self.link.close(reason)

@@ -1,4 +1,4 @@
-"""Turns services on and off, and keeps `names` armed from boot to boot."""
+"""Turns services on and off, and gives each boot what `names` and `hidden` need."""
 
 import threading
 import time
@@ -15,8 +15,9 @@ from underwatch.orders.turns import CHECK_INTERVAL, Check, Turns, never
 if TYPE_CHECKING:
     from underwatch.orders.owner import Owner
 
-SERVICES = {"processes": True, "probes": False, "names": False}  # With whether it starts as on.
-NEEDS = {"names": ("processes", "probes")}
+# With whether each starts as on.
+SERVICES = {"processes": True, "probes": False, "names": False, "hidden": False}
+NEEDS = {"names": ("processes", "probes"), "hidden": ("processes",)}
 DEFAULT_MAX_ARGUMENTS = 4096
 MAX_ARGUMENTS = 6144
 KERNEL_PATIENCE = 20  # seconds
@@ -64,6 +65,16 @@ class _Boot:
     names_is_on: bool = False
     is_armed: bool = False
     failure: UnderwatchError | None = None
+    hidden_is_on: bool = False
+    compares_views: bool = False
+    has_reporter: bool = False
+
+    def note(self, services: list[str]) -> None:
+        self.names_is_on, self.hidden_is_on = "names" in services, "hidden" in services
+
+
+class _PausedError(UnderwatchError):
+    pass
 
 
 @dataclass
@@ -73,6 +84,8 @@ class Services:
     """To be switched at each boot. If this is None, a boot without `names` gets no orders."""
     max_arguments: int = DEFAULT_MAX_ARGUMENTS
     progress: Callable[[str], None] | None = None
+    start_reporter: Callable[[Check], object] | None = None
+    """Starts `uw report`, in a guest that takes commands."""
     due: threading.Event = field(default_factory=threading.Event)
     """Tells the owner's thread to call `prepare`."""
     _state: _Boot = field(default_factory=lambda: _Boot(None))
@@ -85,7 +98,7 @@ class Services:
         return self._state
 
     def note_boot(self, services: list[str]) -> None:
-        self._boot.names_is_on = "names" in services
+        self._boot.note(services)
 
     def switch(self, names: list[str], on: bool) -> None:
         """The caller must have the turn."""
@@ -96,25 +109,32 @@ class Services:
         for name in sorted(set(names) & set(status["off" if on else "on"]), key=_needs_none):
             link.order("service", {"name": name, "on": on})
             boot.is_armed &= name != "names"
+            boot.compares_views &= name not in ("names", "hidden")
         if "names" in names:
             boot.names_is_on, boot.failure = on, None
+        if "hidden" in names:
+            boot.hidden_is_on = on
 
     def prepare(self, check: Check = never) -> UnderwatchError | None:
-        """Does what this boot still lacks. Returns the error if no kernel runs yet."""
+        """Does what this boot still lacks. Returns the error if the guest is not ready yet."""
         boot = self._boot
         looks = self.wanted is not None and self.owner.link.takes_orders
-        if not (looks or self.wanted or boot.names_is_on):
+        if not (looks or self.wanted or boot.names_is_on or boot.hidden_is_on):
             return None
         with self._preparing.take(check), closing(Client(self.owner, arms_names=False)) as client:
             guest = LocalGuest(client)
             if self.wanted is not None and not boot.is_set_up:
                 self._set_up(guest, boot, self.wanted)
-            return self._arm(guest, boot) if boot.names_is_on and not boot.is_armed else None
+            missing = self._arm(guest, boot) if boot.names_is_on and not boot.is_armed else None
+            return missing or (self._equip(guest, boot, check) if boot.hidden_is_on else None)
 
     def await_names(self, check: Check, patience: float = KERNEL_PATIENCE) -> None:
-        """Returns once `names` is armed, or off."""
+        """Returns once `names` and `hidden` each work, or are off."""
         deadline = time.monotonic() + patience
         while missing := self.prepare(check):
+            if isinstance(missing, _PausedError):
+                self.due.set()  # The caller may be the one who holds the pause.
+                break
             if time.monotonic() > deadline:
                 self.due.set()
                 raise type(missing)(f"{missing} (names stays on, and waits for a kernel)")
@@ -125,7 +145,7 @@ class Services:
             raise failure
 
     def _set_up(self, guest: LocalGuest, boot: _Boot, wanted: Mapping[str, bool]) -> None:
-        boot.names_is_on = "names" in guest.order("status")["on"]
+        boot.note(guest.order("status")["on"])
         boot.is_set_up = True
         try:
             guest.disable(*(name for name, on in wanted.items() if not on))
@@ -151,6 +171,20 @@ class Services:
                 boot.failure = error
                 raise
         boot.is_armed = boot.names_is_on
+        return None
+
+    def _equip(self, guest: LocalGuest, boot: _Boot, check: Check) -> UnderwatchError | None:
+        """Gives `hidden` its other views."""
+        if boot.is_armed and boot.names_is_on and not boot.compares_views:
+            from underwatch.linux.views import arm_views
+
+            arm_views(guest)
+            boot.compares_views = True
+        if self.start_reporter and not boot.has_reporter:
+            if guest.order("poll")["paused"]:
+                return _PausedError("the guest is paused")
+            boot.has_reporter = True
+            self.start_reporter(check)
         return None
 
 
