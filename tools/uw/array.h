@@ -1,0 +1,20 @@
+// Arrays that only grow, so that a steady machine costs no allocation.
+#pragma once
+
+#include "tools/uw/errors.h"
+
+#include <stdlib.h>
+
+// Returns the array, with room for `count` items.
+static inline void* reserve(void* items, size_t* capacity, size_t count, size_t item_size) {
+    if (count <= *capacity) {
+        return items;
+    }
+    *capacity = 2 * count;
+    void* larger = reallocarray(items, *capacity, item_size);
+    if (larger == NULL) {
+        say("no memory is left for the list of processes: free some, and start again");
+        exit(STATUS_TRY_AGAIN);
+    }
+    return larger;
+}
