@@ -15,6 +15,9 @@ enum { PF_FORKNOEXEC = 0x40, PF_KTHREAD = 0x200000 };
 
 enum { PATH_SIZE = 24, STAT_SIZE = 1024, BATCH_SIZE = 32768 };
 
+// The kernel works for each entry that fits, so the first batch ends where a skip may begin.
+enum { FIRST_BATCH_SIZE = 96 };
+
 static int proc = -1;
 static dev_t device;
 static off_t first_folder; // Seeking here skips the dozens of files that come before any process.
@@ -23,6 +26,8 @@ static struct {
     _Alignas(struct dirent64) char bytes[BATCH_SIZE];
     ssize_t size;
     ssize_t at;
+    size_t wanted;
+    off_t offset; // Of the next entry.
 } batch;
 
 static uint64_t decimal(const char* text) {
@@ -36,14 +41,22 @@ static uint64_t decimal(const char* text) {
 static const struct dirent64* next_entry(void) {
     if (batch.at >= batch.size) {
         batch.at = 0;
-        batch.size = getdents64(proc, batch.bytes, sizeof batch.bytes);
+        batch.size = getdents64(proc, batch.bytes, batch.wanted);
+        batch.wanted = BATCH_SIZE;
         if (batch.size <= 0) {
             return NULL;
         }
     }
     const struct dirent64* entry = (const struct dirent64*)(batch.bytes + batch.at);
     batch.at += entry->d_reclen;
+    batch.offset = entry->d_off;
     return entry;
+}
+
+static void seek(off_t offset, size_t wanted) {
+    batch.offset = lseek(proc, offset, SEEK_SET);
+    batch.size = 0;
+    batch.wanted = wanted;
 }
 
 // An entry's d_off leads to the next one. That of the last file would name the first process of
@@ -51,6 +64,7 @@ static const struct dirent64* next_entry(void) {
 static off_t offset_of_last_file(void) {
     off_t last = 0;
     off_t next = 0;
+    seek(0, BATCH_SIZE);
     for (const struct dirent64* entry = next_entry(); entry != NULL && decimal(entry->d_name) == 0;
          entry = next_entry()) {
         last = next;
@@ -73,18 +87,24 @@ void open_proc(void) {
 }
 
 void rewind_folders(void) {
-    lseek(proc, first_folder, SEEK_SET);
-    batch.size = 0;
+    seek(first_folder, FIRST_BATCH_SIZE);
+}
+
+void skip_to_folder(struct Folder folder) {
+    seek(folder.offset, BATCH_SIZE);
 }
 
 bool next_folder(struct Folder* folder) {
-    for (const struct dirent64* entry = next_entry(); entry != NULL; entry = next_entry()) {
-        *folder = (struct Folder){(pid_t)decimal(entry->d_name), entry->d_ino};
-        if (folder->pid != 0) {
-            return true;
+    do {
+        folder->offset = batch.offset;
+        const struct dirent64* entry = next_entry();
+        if (entry == NULL) {
+            return false;
         }
-    }
-    return false;
+        folder->pid = (pid_t)decimal(entry->d_name);
+        folder->inode = entry->d_ino;
+    } while (folder->pid == 0);
+    return true;
 }
 
 // snprintf would cost a third as much as the system call.

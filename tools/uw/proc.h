@@ -9,6 +9,7 @@
 struct Folder {
     pid_t pid;
     ino_t inode;
+    off_t offset;
 };
 
 // From /proc/PID/stat.
@@ -28,6 +29,7 @@ void open_proc(void);
 
 // Folders come by rising pid.
 void rewind_folders(void);
+void skip_to_folder(struct Folder folder);
 bool next_folder(struct Folder* folder);
 
 // The inode of /proc/PID/stat, or 0 if that is gone or lies on another file system.

@@ -3,8 +3,16 @@
 #include "tools/uw/array.h"
 #include "tools/uw/clock.h"
 
+#include <unistd.h>
+
 // What readdir gives when the kernel could not make an inode.
 enum { UNKNOWN_INODE = 1 };
+
+// Linux hands out the pids below RESERVED_PIDS only once, so nothing new appears among the kernel's
+// first threads. Root can ask for such a pid, though, so some scans skip nothing.
+enum { KTHREADD_PID = 2, RESERVED_PIDS = 300, FULL_SCAN_PERIOD = 8 };
+
+enum Depth { NEW_TASKS, USER_TASKS, ALL_FOLDERS };
 
 // A leader that has exited shows no size, although its threads still have the memory.
 static bool is_leaderless(const struct Stat* stat) {
@@ -21,9 +29,10 @@ static bool stays_in_kernel(const struct Stat* stat) {
 }
 
 // A process must run to change its name or lose its memory. The last moments of a thread may be
-// missing from the clock, so that of a leaderless process proves nothing.
-static void examine(struct Task* task) {
-    const int64_t time = nanoseconds(task->clock);
+// missing from the clock, so that of a leaderless process proves nothing. We ourselves always
+// run and never change.
+static void examine(struct Task* task, bool is_self) {
+    const int64_t time = is_self ? 0 : nanoseconds(task->clock);
     const ino_t inode = time < 0 ? 0 : find_stat(task->folder.pid);
     if (inode != task->stat_inode || time != task->stat_time || is_leaderless(&task->stat)) {
         task->stat_inode = inode != 0 && read_stat(task->folder.pid, &task->stat) ? inode : 0;
@@ -55,10 +64,32 @@ static bool is_same(struct Folder one, struct Folder other) {
     return one.pid == other.pid && one.inode == other.inode && one.inode != UNKNOWN_INODE;
 }
 
+static void append(struct Tasks* tasks, const struct Task* task) {
+    tasks->items = reserve(tasks->items, &tasks->capacity, tasks->count + 1, sizeof *task);
+    tasks->items[tasks->count++] = *task;
+}
+
+static bool is_early_kernel_thread(const struct Tasks* tasks, size_t index) {
+    return index < tasks->count && tasks->items[index].stays_in_kernel &&
+           tasks->items[index].folder.pid < RESERVED_PIDS;
+}
+
+// They would be most of the cost of readdir. The last of them is read again, as the place to go on.
+static void skip_early_kernel_threads(const struct Tasks* before, size_t first, struct Tasks* now) {
+    if (is_early_kernel_thread(before, first)) {
+        size_t last = first;
+        while (is_early_kernel_thread(before, last + 1)) {
+            append(now, &before->items[last++]);
+        }
+        skip_to_folder(before->items[last].folder);
+    }
+}
+
 // Merges the folders of now with the tasks of before.
-static bool scan(struct Tasks* tasks, bool examine_all) {
+static bool scan(struct Tasks* tasks, enum Depth depth) {
     static struct Tasks spare;
     struct Tasks now = {spare.items, 0, spare.capacity};
+    const pid_t self = getpid();
     size_t old = 0;
     bool found_new = false;
     rewind_folders();
@@ -66,18 +97,20 @@ static bool scan(struct Tasks* tasks, bool examine_all) {
         while (old < tasks->count && tasks->items[old].folder.pid < folder.pid) {
             ++old;
         }
-        now.items = reserve(now.items, &now.capacity, now.count + 1, sizeof *now.items);
-        struct Task* task = &now.items[now.count];
         const bool is_new = old == tasks->count || !is_same(tasks->items[old].folder, folder);
-        *task = is_new ? (struct Task){.folder = folder} : tasks->items[old];
-        if (is_new && clock_getcpuclockid(folder.pid, &task->clock) != 0) {
+        struct Task task = is_new ? (struct Task){0} : tasks->items[old];
+        task.folder = folder;
+        if (is_new && clock_getcpuclockid(folder.pid, &task.clock) != 0) {
             continue;
         }
-        if (is_new || (examine_all && !task->stays_in_kernel)) {
-            examine(task);
+        if (is_new || (depth != NEW_TASKS && !task.stays_in_kernel)) {
+            examine(&task, folder.pid == self);
         }
-        found_new |= is_new && task->is_listed;
-        ++now.count;
+        found_new |= is_new && task.is_listed;
+        append(&now, &task);
+        if (folder.pid == KTHREADD_PID && !is_new && depth != ALL_FOLDERS) {
+            skip_early_kernel_threads(tasks, old + 1, &now);
+        }
     }
     spare = *tasks;
     *tasks = now;
@@ -92,12 +125,13 @@ static void find_vfork_children(struct Tasks* tasks) {
 }
 
 void update_tasks(struct Tasks* tasks) {
-    scan(tasks, true);
+    static unsigned updates;
+    scan(tasks, ++updates % FULL_SCAN_PERIOD == 0 ? ALL_FOLDERS : USER_TASKS);
     find_vfork_children(tasks);
 }
 
 bool add_new_tasks(struct Tasks* tasks) {
-    const bool found_new = scan(tasks, false);
+    const bool found_new = scan(tasks, NEW_TASKS);
     if (found_new) {
         find_vfork_children(tasks);
     }
