@@ -19,6 +19,7 @@ from tests.boot.linux.truth import (
     task_address,
     traffic,
 )
+from tests.boot.linux.unlink import unlink_task
 from underwatch.linux.errors import CorruptKernelError, NoProcessError
 from underwatch.orders.errors import NotPresentError
 
@@ -172,12 +173,8 @@ def test_a_quiet_guest_is_not_paused(machine):
 
 @machines(quick=2, full=3)
 def test_a_task_that_is_taken_off_the_list_is_hidden(machine, linger):
-    pid, kernel = linger("rest"), machine.kernel()
-    with machine.paused():
-        node = task_address(machine, pid) + kernel.types.offset("task_struct", "tasks")
-        following, previous = kernel.memory.read_u64(node), kernel.memory.read_u64(node + 8)
-        with spoilt(machine, {previous: following, following + 8: previous}):
-            hidden = [row for row in machine.ps() if row["hidden"]]
+    unlink_task(machine, pid := linger("rest"))
+    hidden = [row for row in machine.ps() if row["hidden"]]
     assert [(row["pid"], row["name"]) for row in hidden] == [(pid, "linger")]
 
 

@@ -68,6 +68,10 @@ def by_pid(rows):
     return {row["pid"]: row for row in rows}
 
 
+def space_of(machine, pid):
+    return by_pid(machine.ps())[pid]["space"]
+
+
 def command(machine, name, *words):
     words = [UNDERWATCH, name, "--socket", machine.socket, *words]
     return subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE)
