@@ -44,6 +44,13 @@ class Space:
                 return int(roots[ids.index(self._id)])
             self._cursor = answer["next"]
             if not self._cursor:
-                raise UnderwatchError(
-                    f"there is no space {self._id}, or no longer: `underwatch ps` lists them"
-                )
+                raise no_such_space(self._id)
+
+
+def no_such_space(id: int | None) -> UnderwatchError:
+    return UnderwatchError(f"there is no space {id}, or no longer: `underwatch ps` lists them")
+
+
+def check_choice(space: int | None, pid: int | None) -> None:
+    if (space is None) == (pid is None):
+        raise UnderwatchError("--space and --pid each name the process: give one of them")

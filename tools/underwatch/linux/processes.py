@@ -48,7 +48,7 @@ def list_processes(
     if names is None:
         names = "names" in services or vmlinuz is not None
     if not names:
-        spaces = _live_spaces(guest) if "processes" in services else _first_spaces(guest, progress)
+        spaces = live_spaces(guest) if "processes" in services else _first_spaces(guest, progress)
         if not spaces:
             raise NoProcessError(
                 "no process has run since the `processes` service began: try again when one has"
@@ -73,7 +73,7 @@ def memory_of(guest: "Guest", pid: int) -> Memory:
     return AddressSpaces(kernel).memory(task.mm, pid)
 
 
-def _live_spaces(guest: "Guest") -> list[Space]:
+def live_spaces(guest: "Guest") -> list[Space]:
     spaces: dict[int, Space] = {}
     cursor, width = 0, len(Space._fields)
     while True:
@@ -91,7 +91,7 @@ def _first_spaces(guest: "Guest", progress: Progress | None) -> list[Space]:
     guest.enable("processes")
     for _ in range(_FIRST_LOOKS):
         time.sleep(_LOOK_INTERVAL)
-        if spaces := _live_spaces(guest):
+        if spaces := live_spaces(guest):
             break
     return spaces
 
@@ -113,9 +113,9 @@ class _Join:
     def __init__(self, kernel: Kernel) -> None:
         self._guest = guest = kernel.guest
         self._list, self._memories = TaskList(kernel), AddressSpaces(kernel)
-        self._before = {space.id for space in _live_spaces(guest)}
+        self._before = {space.id for space in live_spaces(guest)}
         self._tasks = self._list.processes()
-        self._spaces = _live_spaces(guest)
+        self._spaces = live_spaces(guest)
         self._by_root = {root: s for s in self._spaces for root in (s.root, s.twin) if root}
         self._earlier = guest.earlier_cpu_times()
         self._hidden = {finding.get("space") for finding in guest.findings()}
@@ -185,7 +185,7 @@ class _Join:
         """An exit or an exec leaves its space behind for a while, which is no sign of hiding."""
         users, owner = self._memories.claim(space.root)
         task = self._list.describe(owner) if owner else None
-        if users == 0 or space.id not in {other.id for other in _live_spaces(self._guest)}:
+        if users == 0 or space.id not in {other.id for other in live_spaces(self._guest)}:
             return None
         if task and any(task.pid == listed.pid for listed in self._tasks):
             return None

@@ -78,6 +78,14 @@ class TaskList:
         kernel, node = self._kernel, address + self._link & _ADDRESS_MASK
         return _task(fetch(kernel.guest, kernel.memory, self._programs["tasks"], node))
 
+    def threads(self, leader: Task) -> list[Task]:
+        """Those of one process, in a paused guest."""
+        self._budget = MAX_TASKS
+        try:
+            return list(self._threads(leader, running=False)) or [leader]
+        except _TornError as error:
+            raise CorruptKernelError(f"the list of threads {error}") from None
+
     def _processes(self, running: bool) -> list[Task]:
         head = self._kernel.symbols["init_task"] + self._link
         self._budget = MAX_TASKS
@@ -92,11 +100,14 @@ class TaskList:
         """A leader that exits before its threads stays as a zombie, but the process runs on."""
         if leader.mm or not leader.signal or (leader.threads or 0) < 2:
             return leader
-        head = leader.signal + self._kernel.types.offset("signal_struct", "thread_head")
-        for thread in self._walk("thread_node", head & _ADDRESS_MASK, running):
+        for thread in self._threads(leader, running):
             if thread.mm:
                 return replace(leader, mm=thread.mm, state=thread.state)
         return leader
+
+    def _threads(self, leader: Task, running: bool) -> Iterator[Task]:
+        head = (leader.signal or 0) + self._kernel.types.offset("signal_struct", "thread_head")
+        return self._walk("thread_node", head & _ADDRESS_MASK, running)
 
     def _walk(self, link: str, head: int, running: bool) -> Iterator[Task]:
         kernel, seen, previous = self._kernel, set[int](), head
