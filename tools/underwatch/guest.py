@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from underwatch.debug import Debugger, GdbServer
     from underwatch.hidden import Report
     from underwatch.linux import Kernel
+    from underwatch.respond import Action, Response
 
 AnyPath = str | PathLike[str]
 
@@ -226,6 +227,16 @@ class Guest(ABC):
 
         return dump(self, path, **options)
 
+    def kill(self, **options: Any) -> "Response":
+        """Ends the process that `space=` or `pid=` names: see docs/responding.md."""
+        return self._respond("kill", options)
+
+    def freeze(self, **options: Any) -> "Response":
+        return self._respond("freeze", options)
+
+    def thaw(self, **options: Any) -> "Response":
+        return self._respond("thaw", options)
+
     def write_profile(self, folder: AnyPath, **options: Any) -> Any:
         from underwatch.interop import write_profile
 
@@ -245,6 +256,12 @@ class Guest(ABC):
         from underwatch.debug import GdbServer
 
         return GdbServer(self, **options)
+
+    def _respond(self, action: "Action", options: dict[str, Any]) -> "Response":
+        from underwatch.respond import respond
+
+        self._check_not_pausing()
+        return respond(self, action, **options)
 
     def _news(self, position: int, timeout: float | None) -> tuple[list[Event], int]:
         """Events from number `position` on, and the next number. There are none at the end."""

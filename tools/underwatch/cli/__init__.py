@@ -7,7 +7,18 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from underwatch.cli import control, dump, gdbserver, hidden, memory, mount, profile, ps, top
+from underwatch.cli import (
+    control,
+    dump,
+    gdbserver,
+    hidden,
+    memory,
+    mount,
+    profile,
+    ps,
+    respond,
+    top,
+)
 from underwatch.cli.attach import attach
 from underwatch.cli.events import events
 from underwatch.cli.run import exec, run, stop
@@ -29,6 +40,7 @@ _COMMANDS = (
     *(control.enable, control.disable, control.pause, control.resume, control.regs),
     *(memory.read, memory.write, memory.search, memory.hash),
     *(dump.dump, profile.profile, mount.mount, gdbserver.gdbserver),
+    *(respond.kill, respond.freeze, respond.thaw),
 )
 for _command in _COMMANDS:
     # The options after a guest's command are that command's.
