@@ -4,6 +4,7 @@ import struct
 
 from elftools.elf.elffile import ELFFile
 
+PAGE = 4096
 LIME_HEADER = struct.Struct("<4sIQQ8s")
 
 
@@ -12,6 +13,18 @@ def core_extents(path):
     with path.open("rb") as file:
         loads = ELFFile(file).iter_segments("PT_LOAD")
         return {range(s["p_paddr"], s["p_paddr"] + s["p_filesz"]): s["p_offset"] for s in loads}
+
+
+def core_pages(path):
+    """The rights, as in /proc/PID/maps, and the content of each page, by its virtual address."""
+    pages = {}
+    with path.open("rb") as file:
+        for load in ELFFile(file).iter_segments("PT_LOAD"):
+            rights = "".join(c if load["p_flags"] & 4 >> n else "-" for n, c in enumerate("rwx"))
+            data = load.data()
+            for start in range(0, load["p_memsz"], PAGE):
+                pages[load["p_vaddr"] + start] = rights, data[start : start + PAGE]
+    return pages
 
 
 def lime_extents(path):

@@ -227,6 +227,11 @@ class Guest(ABC):
 
         return dump(self, path, **options)
 
+    def dump_process(self, path: AnyPath, **options: Any) -> Any:
+        from underwatch.dump import dump_process
+
+        return dump_process(self, path, **options)
+
     def kill(self, **options: Any) -> "Response":
         """Ends the process that `space=` or `pid=` names: see docs/responding.md."""
         return self._respond("kill", options)

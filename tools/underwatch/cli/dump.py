@@ -1,4 +1,4 @@
-"""`underwatch dump`: the guest's RAM in a file."""
+"""`underwatch dump`: the guest's RAM, or one process's, in a file."""
 
 import sys
 from contextlib import closing
@@ -11,6 +11,7 @@ from rich.console import Console
 
 from underwatch.cli.common import JsonOption, SocketOption, print_json
 from underwatch.cli.progress import StepDisplay
+from underwatch.cli.respond import KernelOption, PidOption, SpaceOption
 from underwatch.errors import UnderwatchError
 from underwatch.orders.errors import LinkError
 from underwatch.sockets import connect
@@ -30,10 +31,11 @@ class _Meter:
     def show(self, done: int, total: int) -> None:
         self.started = True
         percent = 100 * done // total
+        size = f"{total // _MIB} MiB" if total >= _MIB else f"{total // 1024} KiB"
         if self._terminal:
-            self._display.show(f"copying memory: {percent}%, {done // _MIB} of {total // _MIB} MiB")
+            self._display.show(f"copying memory: {percent}% of {size}")
         else:
-            self._display.show(f"copying memory, {percent - percent % 10}% of {total // _MIB} MiB")
+            self._display.show(f"copying memory, {percent - percent % 10}% of {size}")
 
 
 def dump(
@@ -47,29 +49,38 @@ def dump(
     force: Annotated[
         bool, typer.Option("--force", help="Replace FILE, or a part that cannot be resumed.")
     ] = False,
-    vmlinuz: Annotated[
-        Path | None,
-        typer.Option("--kernel", metavar="FILE", help="The guest's vmlinuz, as a short cut."),
-    ] = None,
+    space: SpaceOption = None,
+    pid: PidOption = None,
+    vmlinuz: KernelOption = None,
     socket: SocketOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Copy the guest's RAM to a file. Run it again to resume after an interruption."""
+    """Copy the guest's RAM to a file, or with --space or --pid one process's.
+
+    After an interruption, the same command resumes a dump of the whole guest.
+    """
+    whole = space is None and pid is None
+    if not whole and (live or format != "elf"):
+        raise UnderwatchError(
+            f"{'--live' if live else f'--format {format}'} is for the whole guest, and a process"
+            " is dumped to an ELF core during a pause: leave it out"
+        )
     console = Console(stderr=True)
     with connect(socket) as guest, closing(StepDisplay(console)) as display:
         meter = _Meter(display, console.is_terminal)
+        options = {
+            "force": force,
+            "vmlinuz": vmlinuz,
+            "progress": display.show,
+            "on_copied": meter.show,
+        }
         try:
-            result = guest.dump(
-                file,
-                format=format,
-                live=live,
-                force=force,
-                vmlinuz=vmlinuz,
-                progress=display.show,
-                on_copied=meter.show,
-            )
+            if whole:
+                result = guest.dump(file, format=format, live=live, **options)
+            else:
+                result = guest.dump_process(file, space=space, pid=pid, **options)
         except (KeyboardInterrupt, LinkError, OSError) as error:
-            if not meter.started:
+            if not (whole and meter.started):
                 raise
             raise _unfinished(error) from error
     for warning in result.warnings:

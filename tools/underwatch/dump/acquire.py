@@ -5,11 +5,10 @@ import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
-from underwatch.dump.copier import BLOCK, Copier
-from underwatch.dump.core import KernelFacts, core_head
+from underwatch.dump.copier import Copier
+from underwatch.dump.core import KernelFacts, core_head, origin_of
 from underwatch.dump.formats import FORMATS, Layout, lay_out, lime_headers
 from underwatch.dump.partial import PartialDump
 from underwatch.errors import UnderwatchError
@@ -57,10 +56,9 @@ def dump(
     """
     if format not in FORMATS:
         raise UnderwatchError(f"there is no format {format!r}: choose from {', '.join(FORMATS)}")
-    if vmlinuz is not None and not (Path(vmlinuz).is_file() and os.access(vmlinuz, os.R_OK)):
-        raise UnderwatchError(f"{vmlinuz} is no readable file: check the path")
+    check_vmlinuz(vmlinuz)
     progress = progress or (lambda step: None)
-    target, info, link_before = Path(os.path.realpath(path)), guest.info, _link_bytes(guest)
+    target, info, link_before = Path(os.path.realpath(path)), guest.info, link_bytes(guest)
     layout = lay_out(format, guest.memory_map(), info.cpus)
     with PartialDump(target, layout, info.boot, force) as partial:
         copier = Copier(guest.physical, partial.fd, live)
@@ -71,16 +69,14 @@ def dump(
             if not (partial.resumed or copier.fetched):
                 partial.discard()
             raise
-        link_bytes = _link_bytes(guest) - link_before
+        spent = link_bytes(guest) - link_before
         partial.finish(headers)
     progress("hashing the file")
-    with target.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     return Dump(
         path=target,
         format=format,
         size=layout.size,
-        sha256=sha256,
+        sha256=file_hash(target),
         boot=info.boot,
         kernel=job.kernel.release if job.kernel else None,
         live=live,
@@ -88,7 +84,7 @@ def dump(
         ram=layout.ram,
         fetched=copier.fetched,
         unverified=job.unverified,
-        link_bytes=link_bytes,
+        link_bytes=spent,
         warnings=job.warnings,
     )
 
@@ -125,13 +121,7 @@ class _Job:
         headers = lime_headers(self.layout) if self.layout.format == "lime" else {}
         if self.layout.format == "elf":
             headers = {0: self._core_head()}
-        done = self.unverified = 0
-        self.on_copied(done, self.layout.ram)
-        for extent in self.layout.extents:
-            for block in extent.split(BLOCK):
-                self.unverified += self.copier.copy(block)
-                done += block.size
-                self.on_copied(done, self.layout.ram)
+        self.unverified = self.copier.copy_all(self.layout, self.on_copied)
         if self.unverified:
             writer = "the guest" if self.live else "a device or another client"
             self.warnings.append(
@@ -141,13 +131,7 @@ class _Job:
 
     def _core_head(self) -> bytes:
         info = self.guest.info
-        origin: dict[str, object] = {
-            "version": info.version,
-            "machine": info.machine,
-            "boot": info.boot,
-            "wall": datetime.now(UTC).isoformat(timespec="seconds"),
-            "live": self.live,
-        }
+        origin = origin_of(info) | {"live": self.live}
         registers = [self._registers(cpu) for cpu in range(info.cpus)]
         try:
             self.kernel = KernelFacts.of(self.guest.kernel(self.vmlinuz, self.progress))
@@ -172,6 +156,16 @@ class _Job:
             )
 
 
-def _link_bytes(guest: Guest) -> int:
+def check_vmlinuz(path: AnyPath | None) -> None:
+    if path is not None and not (Path(path).is_file() and os.access(path, os.R_OK)):
+        raise UnderwatchError(f"{path} is no readable file: check the path")
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def link_bytes(guest: Guest) -> int:
     counters = guest.order("status")
     return int(counters["bytes_sent"] + counters["bytes_received"])

@@ -6,9 +6,9 @@ hypervisor sees, so a first copy, a resumed one and their verification are all t
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from underwatch.dump.formats import PAGE, Extent
+from underwatch.dump.formats import PAGE, Extent, Layout
 from underwatch.dump.partial import write_at
 from underwatch.errors import UnderwatchError
 from underwatch.memory import Memory
@@ -25,6 +25,16 @@ class Copier:
     def __init__(self, memory: Memory, fd: int, live: bool) -> None:
         self._memory, self._fd, self._live = memory, fd, live
         self.fetched = 0  # Bytes of RAM that crossed the link, before compression.
+
+    def copy_all(self, layout: Layout, on_copied: Callable[[int, int], None]) -> int:
+        """As `copy`. `on_copied` is told of the bytes that are done and the bytes in all."""
+        done, unverified, total = 0, 0, layout.ram
+        on_copied(done, total)
+        for extent in layout.extents:
+            for block in extent.split(BLOCK):
+                unverified += self.copy(block)
+                on_copied(done := done + block.size, total)
+        return unverified
 
     def copy(self, block: Extent) -> int:
         """Returns how many of its bytes kept changing, and so could not be verified."""

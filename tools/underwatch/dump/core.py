@@ -4,12 +4,15 @@ import json
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import pairwise
 
 from underwatch import elf
 from underwatch.dump.formats import PAGE, Layout
 from underwatch.errors import UnderwatchError
+from underwatch.guest import Info
 from underwatch.linux import Kernel
+from underwatch.linux.user_state import SAVED_REGISTERS
 
 _NT_PRSTATUS = 1
 _NT_UNDERWATCH = 0x55570001  # The low half is the note's version.
@@ -17,11 +20,7 @@ _MAX_VMCOREINFO = 4 * PAGE
 
 # struct elf_prstatus, with only pr_pid and pr_reg filled, and struct user_regs_struct.
 _PRSTATUS = struct.Struct("<32xI76x27Q8x")
-_USER_REGISTERS = (
-    *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx"),
-    *("rsi", "rdi", "orig_rax", "rip", "cs", "rflags", "rsp", "ss", "fs_base", "gs_base"),
-    *("ds", "es", "fs", "gs"),
-)
+_USER_REGISTERS = (*SAVED_REGISTERS, "fs_base", "gs_base", "ds", "es", "fs", "gs")
 _NO_SYSTEM_CALL = {"orig_rax": 2**64 - 1}
 
 
@@ -66,12 +65,12 @@ def core_head(
     origin: dict[str, object],
 ) -> bytes:
     """All that comes before the RAM. A CPU that has not started has no registers."""
-    notes = b"".join(_prstatus(cpu, values) for cpu, values in enumerate(registers))
+    notes = b"".join(prstatus(cpu + 1, values) for cpu, values in enumerate(registers))
     if kernel:
         notes += elf.note("VMCOREINFO", 0, kernel.vmcoreinfo)
     # PRSTATUS has no place for CR3, without which an unknown guest's memory is hard to read.
     cpus = [{name: hex(value) for name, value in values.items()} for values in registers]
-    notes += elf.note("UNDERWATCH", _NT_UNDERWATCH, json.dumps(origin | {"cpus": cpus}).encode())
+    notes += origin_note(origin | {"cpus": cpus})
     loads = list(_loads(layout, kernel))
     size = len(notes)
     note = elf.Segment(elf.PT_NOTE, 0, elf.header_size(len(loads) + 1), 0, 0, size, size, 4)
@@ -80,10 +79,19 @@ def core_head(
     return head
 
 
-def _prstatus(cpu: int, registers: dict[str, int]) -> bytes:
+def origin_of(info: Info) -> dict[str, object]:
+    wall = datetime.now(UTC).isoformat(timespec="seconds")
+    return {"version": info.version, "machine": info.machine, "boot": info.boot, "wall": wall}
+
+
+def origin_note(origin: dict[str, object]) -> bytes:
+    return elf.note("UNDERWATCH", _NT_UNDERWATCH, json.dumps(origin).encode())
+
+
+def prstatus(thread: int, registers: dict[str, int]) -> bytes:
     known = _NO_SYSTEM_CALL | registers
     values = (known.get(name, 0) for name in _USER_REGISTERS)
-    return elf.note("CORE", _NT_PRSTATUS, _PRSTATUS.pack(cpu + 1, *values))
+    return elf.note("CORE", _NT_PRSTATUS, _PRSTATUS.pack(thread, *values))
 
 
 def _loads(layout: Layout, kernel: KernelFacts | None) -> Iterator[elf.Segment]:

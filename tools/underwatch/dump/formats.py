@@ -19,7 +19,7 @@ _CORE_ROOM, _CORE_ROOM_PER_CPU = 16 * PAGE, PAGE
 
 
 class Extent(NamedTuple):
-    """Physical memory, and its offset in the file."""
+    """A range of memory, and its offset in the file."""
 
     address: int
     size: int

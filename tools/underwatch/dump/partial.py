@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Self
 
-from underwatch.dump.formats import Layout
+from underwatch.dump.formats import FORMATS, Layout
 from underwatch.errors import UnderwatchError
 
 STATE_VERSION = 1
@@ -18,11 +18,14 @@ _START_OVER = "pass --force to start over, or choose another name"
 
 
 class PartialDump:
-    def __init__(self, target: Path, layout: Layout, boot: str, force: bool) -> None:
-        self._target, self._force = target, force
+    def __init__(
+        self, target: Path, layout: Layout, boot: str, force: bool, *, keep: bool = True
+    ) -> None:
+        """Without `keep`, an error leaves no part to resume."""
+        self._target, self._force, self._keep = target, force, keep
         self.path = partial_path(target)
         self._state_path = self.path.with_name(f"{self.path.name}.json")
-        self._check_target()
+        check_target(target, force)
         # Memory holds keys and passwords, so the file is its owner's alone.
         self.fd = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         try:
@@ -35,7 +38,9 @@ class PartialDump:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *details: object) -> None:
+        if kind and not self._keep:
+            self.discard()
         os.close(self.fd)
 
     def finish(self, headers: dict[int, bytes]) -> None:
@@ -43,22 +48,13 @@ class PartialDump:
         for offset, header in sorted(headers.items(), reverse=True):  # The magic number last.
             write_at(self.fd, offset, header)
         os.fsync(self.fd)
-        self._check_target()  # Hours may have passed.
+        check_target(self._target, self._force)  # Hours may have passed.
         self.path.replace(self._target)
         self._state_path.unlink(missing_ok=True)
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
         self._state_path.unlink(missing_ok=True)
-
-    def _check_target(self) -> None:
-        target = self._target
-        if target.exists() and not target.is_file():
-            raise UnderwatchError(f"{target} is no regular file: give the name of a file")
-        if target.exists() and target.stat().st_size and not self._force:
-            raise UnderwatchError(f"{target} exists: choose another name, or pass --force")
-        if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
-            raise UnderwatchError(f"cannot write {target}: check its folder and rights")
 
     def _lock(self) -> None:
         try:
@@ -101,12 +97,23 @@ class PartialDump:
             if old["boot"] != state["boot"]:
                 return f"is from another boot of the machine ({old['boot']}), whose memory is gone"
             if old["format"] != state["format"]:
+                if old["format"] not in FORMATS:
+                    return "was begun for one process"
                 return f"was begun with --format {old['format']}"
             if old["extents"] != state["extents"]:
                 return "was begun with another memory map"
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return f"cannot be resumed, since {self._state_path.name} is missing or damaged"
         return None
+
+
+def check_target(target: Path, force: bool) -> None:
+    if target.exists() and not target.is_file():
+        raise UnderwatchError(f"{target} is no regular file: give the name of a file")
+    if target.exists() and target.stat().st_size and not force:
+        raise UnderwatchError(f"{target} exists: choose another name, or pass --force")
+    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+        raise UnderwatchError(f"cannot write {target}: check its folder and rights")
 
 
 def partial_path(target: Path) -> Path:
