@@ -7,6 +7,7 @@
 #include <mntent.h>
 #include <net/if.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
@@ -20,7 +21,7 @@ static const char root_device[] = "/dev/sda2";
 static const char scsi_autoprobe[] = "/sys/bus/scsi/drivers_autoprobe";
 static const char host_name[] = "guest";
 
-enum { ROOT_WAIT_STEPS = 500, ROOT_WAIT_STEP_MICROSECONDS = 10000 };
+enum { WAIT_STEPS = 500, WAIT_STEP_MICROSECONDS = 10000 };
 
 static void mount_virtual(const char* type, const char* folder) {
     mkdir(folder, 0755);
@@ -67,8 +68,8 @@ static void find_disks_in_order(void) {
     for_each_path("/modules/*", load_module);
     for_each_path("/sys/bus/scsi/devices/*:*", bind_disk);
     tell_kernel(scsi_autoprobe, "1");
-    for (int step = 0; step < ROOT_WAIT_STEPS && access(root_device, F_OK) != 0; step++) {
-        usleep(ROOT_WAIT_STEP_MICROSECONDS);
+    for (int step = 0; step < WAIT_STEPS && access(root_device, F_OK) != 0; step++) {
+        usleep(WAIT_STEP_MICROSECONDS);
     }
 }
 
@@ -133,10 +134,20 @@ static void remount_disks_read_only(void) {
     endmntent(mounts);
 }
 
+// True if any child is left.
+static bool reap_all_that_have_ended(void) {
+    pid_t child = 0;
+    while ((child = waitpid(-1, NULL, WNOHANG)) > 0) {
+    }
+    return child == 0;
+}
+
 void system_shut_down(int how) {
     sync(); // First, in case some process will not die.
     kill(-1, SIGKILL);
-    while (wait(NULL) > 0) {
+    // That misses a process which is off the kernel's list.
+    for (int step = 0; step < WAIT_STEPS && reap_all_that_have_ended(); step++) {
+        usleep(WAIT_STEP_MICROSECONDS);
     }
     remount_disks_read_only();
     sync();
