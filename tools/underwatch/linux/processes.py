@@ -187,7 +187,7 @@ class _Join:
         task = self._list.describe(owner) if owner else None
         if users == 0 or space.id not in {other.id for other in live_spaces(self._guest)}:
             return None
-        if task and any(task.pid == listed.pid for listed in self._tasks):
+        if task and any(task.node == listed.node for listed in self._tasks):
             return None
         if task and self._space_of(task) == space:
             return self._row(task, hidden=True)
