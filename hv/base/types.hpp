@@ -20,6 +20,9 @@ inline constexpr CpuId boot_cpu = 0;
 using Ticks = u64;
 inline constexpr Ticks never = ~Ticks{0};
 
+// 2^64 over the golden ratio. Multiplying by it scatters a number over the upper bits.
+inline constexpr u64 golden_ratio = 0x9e37'79b9'7f4a'7c15;
+
 constexpr u64 bit(unsigned index) {
     return u64{1} << index;
 }

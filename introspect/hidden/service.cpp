@@ -12,6 +12,9 @@ constexpr u64 patience = 10 * ticks_a_second;
 constexpr u64 patience_for_first_report = 120 * ticks_a_second;
 constexpr u64 ticks_between_alerts = 600 * ticks_a_second;
 
+// On average. The host counts on it.
+constexpr u64 milliseconds_between_samples = 100;
+
 // With no report to prompt it, the other two views are compared this often.
 constexpr u64 ticks_between_comparisons = 2 * ticks_a_second;
 
@@ -29,7 +32,9 @@ bool HiddenService::start(Hypervisor& hypervisor) {
     Listener& listener = *this;
     const auto cpus = hypervisor.pool.make_array<Inflater::CpuState>(hypervisor.cpus.size());
     parts_ = hypervisor.pool.make<Parts>(hypervisor, processes_.tracker(), listener, cpus);
-    return !cpus.empty() && parts_ != nullptr && parts_->inflation.inflater().start();
+    samples_due_ = hypervisor.pool.make_array<Ticks>(hypervisor.cpus.size());
+    return !cpus.empty() && !samples_due_.empty() && parts_ != nullptr &&
+           parts_->inflation.inflater().start();
 }
 
 void HiddenService::stop() {
@@ -38,6 +43,21 @@ void HiddenService::stop() {
     parts_->roster.clear();
     parts_->report.clear();
     hearing_ = {};
+}
+
+// At fixed times the samples would keep step with the guest's scheduler, and meet the same
+// processes.
+void HiddenService::look(Cpu& cpu) {
+    Ticks& due = samples_due_[cpu.id()];
+    if (now() >= due) {
+        if (cpu.vcpu().privilege() == x86::user_privilege && !hypervisor_->pause.holds(cpu.id())) {
+            processes_.tracker().note_user_sample(cpu.id());
+        }
+        const Ticks longest = hypervisor_->clock.milliseconds(2 * milliseconds_between_samples);
+        due = now() + (now() * golden_ratio >> 32) % longest;
+    }
+    cpu.look_by(due);
+    look(cpu, Inflater::Occasion::timer);
 }
 
 Outcome HiddenService::obey(Order& order) {

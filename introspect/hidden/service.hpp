@@ -26,8 +26,8 @@ public:
 
     void root_loaded(Cpu& cpu, u64) override { look(cpu, Inflater::Occasion::arrival); }
     void woke(Cpu& cpu) override { look(cpu, Inflater::Occasion::arrival); }
-    void sample(Cpu& cpu) override { look(cpu, Inflater::Occasion::timer); }
-    void look(Cpu& cpu) override { look(cpu, Inflater::Occasion::timer); }
+    void join(Cpu& cpu) override { look(cpu); }
+    void look(Cpu& cpu) override;
 
     Outcome carry_out(const orders::SendReport& wanted, Order& order);
     Outcome carry_out(const orders::Inflate& wanted, Order& order);
@@ -66,7 +66,8 @@ private:
     const Service& names_;
     Hypervisor* hypervisor_ = nullptr;
     Parts* parts_ = nullptr;
-    Spinlock lock_; // For all but the inflation.
+    std::span<Ticks> samples_due_; // For each CPU.
+    Spinlock lock_;                // For all but the inflation.
     Hearing hearing_;
 };
 

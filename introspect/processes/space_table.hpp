@@ -25,7 +25,7 @@ struct Space {
 
     Ticks cpu_time = 0;
     u64 switches = 0;
-    u64 user_samples = 0; // The ticks that found it running user code.
+    u64 user_samples = 0; // How often a sampler has found it running user code.
 
     Space* older = nullptr;
     Space* younger = nullptr;
@@ -89,7 +89,6 @@ private:
 
     // The pointer that leads to the root's key, or the null one at the end of its chain.
     Space::Key*& link_to(Physical root) {
-        constexpr u64 golden_ratio = 0x9e37'79b9'7f4a'7c15;
         Space::Key** link =
             &buckets_[((root.value >> page_shift) * golden_ratio) >> (64 - bucket_bits)];
         while (*link != nullptr && (*link)->root != root) {

@@ -53,7 +53,6 @@ void Tracker::sample(CpuId cpu, Paging paging, bool in_user_mode) {
     const Locked locked(lock_);
     CpuState& state = cpus_[cpu];
     if (state.space != nullptr) {
-        state.space->user_samples += in_user_mode ? 1 : 0;
         return;
     }
     switch_to(cpu, identify(cpu, paging));
@@ -61,6 +60,13 @@ void Tracker::sample(CpuId cpu, Paging paging, bool in_user_mode) {
     state.operand = paging.root.value;
     if (state.space == nullptr && in_user_mode) {
         observer_.lost_track(cpu, paging.root);
+    }
+}
+
+void Tracker::note_user_sample(CpuId cpu) {
+    const Locked locked(lock_);
+    if (Space* space = cpus_[cpu].space) {
+        ++space->user_samples;
     }
 }
 

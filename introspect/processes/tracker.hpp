@@ -45,10 +45,10 @@ public:
     // Returns the operands that the CPU may load from now on without telling.
     QuietRoots root_loaded(CpuId cpu, Paging paging, u64 operand);
 
-    // Notes what a CPU runs. If that is no known space it looks again, since a root can gain user
-    // pages while loaded.
+    // Looks again at a CPU that runs no known space, since a root can gain user pages while loaded.
     void sample(CpuId cpu, Paging paging, bool in_user_mode);
 
+    void note_user_sample(CpuId cpu);
     void halted(CpuId cpu);
 
     // A copy of the space that the CPU runs. Its id is 0 if there is none.
