@@ -9,6 +9,7 @@ from underwatch.log.event import MICROSECONDS, Event, escaped_text
 from underwatch.log.wire import Cursor
 from underwatch.paths import data_file
 
+HOST_TYPES = ("hidden.detected", "hidden.identified")  # The host adds these to a log.
 _PAGE_SIZE = 4096
 
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from underwatch.errors import UnderwatchError
 from underwatch.log.event import EPOCH, Event, wall_text
-from underwatch.log.schema import schema
+from underwatch.log.schema import HOST_TYPES, schema
 
 When = float | str | datetime
 
@@ -29,7 +29,7 @@ class Selection:
 
 
 def _matching_types(types: str | Iterable[str]) -> set[str]:
-    known = sorted(event_type.name for event_type in schema().types.values())
+    known = sorted([*(event_type.name for event_type in schema().types.values()), *HOST_TYPES])
     chosen: set[str] = set()
     for entry in [types] if isinstance(types, str) else types:
         for pattern in map(str.strip, entry.split(",")):
