@@ -22,7 +22,7 @@ def hide(scene, way):
         assert scene.alarms == []
         sh(machine, f"uw mark hiding; mount -t tmpfs none /proc/{worker.pid}")
         scene.catch_up()
-        return worker, [mark for mark in scene.of_type("mark") if mark.text == "hiding"][0].time
+        return worker, next(mark.time for mark in scene.of_type("mark") if mark.text == "hiding")
     unlink_task(machine, worker.pid)
     scene.catch_up()
     return worker, scene.of_type("resume")[-1].time

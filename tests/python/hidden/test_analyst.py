@@ -121,6 +121,17 @@ def test_of_two_that_run_in_step_neither_is_named(guest):
     assert named(guest.run(300, lambda: 1, uses)) == []
 
 
+def test_a_report_that_was_held_up_does_not_drown_the_culprit(guest):
+    def uses(late):
+        times = [guest.random.uniform(0.015, 0.025) for _ in range(20)]
+        return [
+            (at + 1, time, 3 * time, (time + late) * (at != 0)) for at, time in enumerate(times)
+        ]
+
+    delays = [0] * 10 + [-0.01, 0.01] + [0] * 48
+    assert named([found for late in delays for found in guest.census(1, uses(late))]) == [1]
+
+
 def test_one_odd_census_convicts_nobody(guest):
     findings = guest.run(50, lambda: 1, lambda: [guest.busy(1)])
     findings += guest.census(1, [guest.busy(1), (2, 3.0, 3.0, 0)])

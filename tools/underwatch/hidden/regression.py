@@ -55,11 +55,15 @@ def identify(censuses: Sequence[Event], suspects: Collection[int]) -> list[Culpr
             totals[row["space"]] += row["cpu_time"]
     busiest = sorted(totals, key=totals.__getitem__, reverse=True)[:_MAX_COLUMNS]
     spaces = [space for space in busiest if totals[space] >= _LEAST_TIME]
-    if len(censuses) < max(LEAST_SAMPLES, len(spaces) + _SPARE_SAMPLES):
+    if len(censuses) < LEAST_SAMPLES:
         return None
-
-    times, spins, sightings = _tabulate(censuses, spaces)
-    unreported = times.sum(axis=1) - [census.reported_time for census in censuses]
+    table = _tabulate(censuses, spaces)
+    reported = np.array([census.reported_time for census in censuses])
+    starts = _sound_starts(table[0].sum(axis=1), reported)
+    if starts.size < len(spaces) + _SPARE_SAMPLES:
+        return None
+    times, spins, sightings = np.add.reduceat(table, starts, axis=1)
+    unreported = times.sum(axis=1) - np.add.reduceat(reported, starts)
     kept = np.flatnonzero(_is_plausible(_fit(times, unreported)))
     if not kept.size:
         return []
@@ -71,7 +75,7 @@ def identify(censuses: Sequence[Event], suspects: Collection[int]) -> list[Culpr
             continue
         user_share = _user_share(times[:, at], spins[:, at], sightings[:, at])
         innocent = max(1 - user_share, _HIDDEN_SLOPES[0])
-        p_value = float(stats.t.sf((slope - innocent) / error, len(censuses) - kept.size))
+        p_value = float(stats.t.sf((slope - innocent) / error, starts.size - kept.size))
         if p_value < THRESHOLD and slope < _HIDDEN_SLOPES[1] and user_share >= _LEAST_USER_SHARE:
             inflated = bool(spins[:, at].any())
             culprits.append(Culprit(p_value, space, float(slope), totals[space], inflated))
@@ -88,6 +92,17 @@ def _tabulate(censuses: Sequence[Event], spaces: list[int]) -> Array:
             use = row["cpu_time"], row["spin_time"], row["user_samples"]
             line[columns.get(row["space"], -1)] += use
     return table.transpose(2, 0, 1)
+
+
+def _sound_starts(used: Array, reported: Array) -> NDArray[np.intp]:
+    """The censuses that need not be joined to the one before.
+
+    If the reporter is held up between reading its list and handing it in, that census lacks time
+    which the next has too much. Their sum is right.
+    """
+    excess = reported - used * np.median(reported / np.maximum(used, _LEAST_NOISE))
+    usual = max(stats.median_abs_deviation(excess, scale="normal"), _LEAST_NOISE)
+    return np.flatnonzero((excess < _SURE * usual) | (np.arange(excess.size) == 0))
 
 
 def _fit(times: Array, unreported: Array) -> _Fit:
