@@ -33,6 +33,7 @@ setup: all | run-packages
 
 demo: setup
 	$(VENV)/bin/underwatch run --cpus 2 --copy scripts/demo.sh:/demo.sh -- sh /demo.sh
+	$(VENV)/bin/underwatch run --enable hidden,names --copy scripts/demo-hidden.sh:/demo.sh -- sh /demo.sh
 
 test: setup lint unit-test $(TEST_PROGRAMS)
 	$(PYTEST) -m "not full"

@@ -61,6 +61,11 @@ def compile_cost(machine, *, native):
     return costs.run_without_idling(machine, f"{MAKE} {OBJECTS}", native=native)
 
 
+def compile_again(machine):
+    sh(machine, "sleep 2")  # Until the hypervisor has stopped polling for more orders.
+    return costs.run_without_idling(machine, f"{MAKE} {OBJECTS}", native=False)
+
+
 def measure_inspection(say):
     say("attaching and dumping")
     with tempfile.TemporaryDirectory() as folder, machine_with_programs(memory=256) as machine:
@@ -99,6 +104,8 @@ def measure_tracking(say):
         exits = costs.exits_for_system_calls(machine)
         reserved, withheld = costs.reserved_bytes(machine), costs.bytes_withheld(machine)
         watched = compile_cost(machine, native=False)
+        machine.enable("hidden")
+        detecting = compile_again(machine)
     say("boots")
     boot, bare_boot = boot_seconds(), boot_seconds(native=True)
 
@@ -120,6 +127,11 @@ def measure_tracking(say):
         Row("Compile, million busy ticks", watched.ticks / 1e6, bare.ticks / 1e6),
         Row("Compile, exits", watched.exits, bare.exits),
         Row("Compile, modelled overhead in %", 100 * overhead, target=100 * costs.MAX_OVERHEAD),
+        Row(
+            "The same with `hidden`",
+            100 * (detecting.modelled_ticks / bare.modelled_ticks - 1),
+            target=100 * costs.MAX_DETECTION_OVERHEAD,
+        ),
         Row("MiB reserved", reserved / MIB, target=costs.MAX_RESERVED / MIB),
         Row(
             "MiB that Linux sees gone",

@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.boot.guest import PROGRAMS, sh
+from tests.boot.guest import BUILD, PROGRAMS, sh
 from tests.boot.hidden.scene import IDLE, Scene, watched_machine
 from tests.boot.linux.unlink import unlink_task
 
+DEMO = BUILD.parent / "scripts/demo-hidden.sh"
 LIMIT = 5  # Guest seconds.
 
 WAYS = {"filter": ["report"], "mount": ["report"], "unlink": ["tasks"], "both": ["tasks", "report"]}
@@ -68,6 +69,15 @@ def test_a_process_that_shows_again_is_no_longer_hidden(named):
     sh(named, f"umount /proc/{worker.pid}; sleep 3")
     scene.catch_up()
     assert named.hidden() == []
+
+
+@pytest.mark.xdist_group("hidden")
+def test_the_demo_shows_what_its_captions_say(named):
+    scene = Scene(named, filtered=False)
+    assert "shows 0 processes" in named.exec(["sh", "-c", DEMO.read_text()], check=True).text
+    scene.catch_up()
+    found, counted = scene.alarms
+    assert (found.exe, counted.type, counted.count) == ("/tmp/.cache/sleep", "hidden.detected", 1)
 
 
 @pytest.mark.xdist_group("hidden")
