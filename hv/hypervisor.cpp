@@ -21,6 +21,14 @@ StaticVector<Range, UW_MAX_RAM_RANGES> ram_of(const UwBootInfo& boot) {
     return ram;
 }
 
+u64 ram_size(const UwBootInfo& boot) {
+    u64 size = 0;
+    for (const Range range : ram_of(boot)) {
+        size += range.size;
+    }
+    return size;
+}
+
 // An upper bound on the tables that map `bytes` of memory with pages of one level.
 u64 tables_for(u64 bytes, x86::Level page_level) {
     u64 tables = 1;
@@ -38,7 +46,9 @@ void send_nmi(CpuId target) {
 
 u64 Hypervisor::memory_needed(const UwBootInfo& boot) {
     const u64 per_cpu = pages_for(sizeof(Cpu)) + pages_for(backend().vcpu_size()) + 1;
-    const u64 objects = pages_for(sizeof(Hypervisor)) + log_pages + boot.cpus * per_cpu;
+    const u64 objects = pages_for(sizeof(Hypervisor)) + log_pages + boot.cpus * per_cpu +
+                        disk::Ide::pages_needed() +
+                        Services::pages_needed(boot.services, ram_size(boot));
 
     const u64 addresses = bit(std::min(x86::physical_address_bits(), PageTable::address_bits));
     const u64 edges = 2 * boot.ram_ranges + Mtrrs::max_variable_ranges; // Each splits two pages.
@@ -73,20 +83,23 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
               x86::physical_address_bits(), Msrs::hardware_mtrrs()),
       memory(map, watches), self_guard(reporter),
       cpuid(backend().withheld_features(), boot.os_microcode == 0), hypercalls(clock),
-      microcode(host_space, memory), power(*this), pci_guard(reporter, map.reserved, uart.ports()),
-      timers(boot.timers), pause(doorbells, timers, reporter, clock),
-      cpus(pool.make_array<Cpu*>(boot.cpus)),
+      microcode(host_space, memory), power(*this), ports(backend()),
+      disks([](Ticks time) { Cpu::current().look_by(time); }), ide(disks, ports),
+      pci_guard(reporter, ide, map.reserved, uart.ports()), timers(boot.timers),
+      pause(doorbells, timers, reporter, clock), cpus(pool.make_array<Cpu*>(boot.cpus)),
       dispatcher(uart, reporter, clock, *this, boot.boot_id), machine_orders_(*this),
       cpu_orders_(*this), memory_orders_(memory, reporter) {}
 
 bool Hypervisor::prepare() {
     install_trap_handlers();
     if (!host_space.map_all(map) || !watches.map_all_memory() ||
-        !self_guard.protect(watches, map.reserved) || !timers.prepare(host_space, map)) {
+        !self_guard.protect(watches, map.reserved) || !timers.prepare(host_space, map) ||
+        !ide.prepare(pool, memory, reporter, clock)) {
         return false;
     }
-    for (PortDevice* device : std::to_array<PortDevice*>({&uart, &power, &pci_guard, &timers})) {
-        ports.add(*device, backend());
+    for (PortDevice* device :
+         std::to_array<PortDevice*>({&ide, &uart, &power, &pci_guard, &timers})) {
+        ports.add(*device);
     }
     for (CpuId id = 0; id < cpus.size(); ++id) {
         if (!add_cpu(id)) {
@@ -98,7 +111,11 @@ bool Hypervisor::prepare() {
 
 bool Hypervisor::add_cpu(CpuId id) {
     Vcpu* vcpu = backend().make_vcpu(pool, memory, cpuid, watches.root_address());
-    cpus[id] = vcpu == nullptr ? nullptr : pool.make<Cpu>(*this, id, *vcpu);
+    if (vcpu == nullptr) {
+        return false;
+    }
+    vcpu->offer_ports_to(ide);
+    cpus[id] = pool.make<Cpu>(*this, id, *vcpu);
     return cpus[id] != nullptr && cpus[id]->prepare();
 }
 
@@ -137,6 +154,11 @@ void Hypervisor::report_boot() {
 
 void Hypervisor::keep_house() {
     reporter.adopt_link(boot_cpu);
+    disks.look(); // The CPU that was to do so may have been stopped.
+    if (disks.disappoints_first_time()) {
+        reporter.alert(boot_cpu, AlertKind::unsupported,
+                       "no disk controller is mediated, so no disk request will be seen");
+    }
     for (Service* service : services) {
         service->keep_house();
     }
@@ -163,6 +185,12 @@ Outcome Hypervisor::obey(Order& order) {
     Outcome outcome = machine_orders_.obey(order);
     outcome = outcome != Outcome::unknown_order ? outcome : cpu_orders_.obey(order);
     return outcome != Outcome::unknown_order ? outcome : memory_orders_.obey(order);
+}
+
+void Hypervisor::flush(CpuId cpu) {
+    for (Service* service : services) {
+        service->flush(cpu);
+    }
 }
 
 // Probes first, or one could pause the guest again.
@@ -204,6 +232,8 @@ void Hypervisor::report_stats(CpuId cpu) {
 
 void Hypervisor::say_goodbye(CpuId cpu, std::string_view cause) {
     reporter.drain(); // Makes room, and reports any loss.
+    flush(cpu);
+    reporter.drain();
     report_stats(cpu);
     reporter.emit(cpu, eventlog::Shutdown{.cause = cause});
     reporter.drain();

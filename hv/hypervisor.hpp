@@ -38,6 +38,9 @@ public:
     // The boot CPU's duties at each tick.
     void keep_house();
 
+    // Has the services send what they were keeping back.
+    void flush(CpuId cpu);
+
     // Lets go of all that the host was holding.
     void release(std::string_view cause) override;
 
@@ -64,9 +67,11 @@ public:
     Hypercalls hypercalls;
     Microcode microcode;
     Power power;
+    Ports ports;
+    disk::Disks disks;
+    disk::Ide ide;
     PciGuard pci_guard;
     PlatformTimers timers;
-    Ports ports;
     Pause pause;
     const std::span<Cpu*> cpus;
     Services services;

@@ -19,9 +19,15 @@ public:
     // It can need only those that come before it in `all_services`.
     virtual bool needs(const Service&) const { return false; }
 
-    // No CPU runs the guest during these two. `start` comes once, when the service is first turned
-    // on, and is false if memory ran out. `stop` comes each time that it is turned off.
+    // What `start` takes that grows with the machine. The loader adds it to the pool of a boot that
+    // has the service on.
+    virtual u64 pages_needed(u64 /*ram_size*/) const { return 0; }
+
+    // No CPU runs the guest during these three. `start` comes once, when the service is first
+    // turned on, and is false if memory ran out. The others come each time that it is turned on and
+    // off.
     [[nodiscard]] virtual bool start(Hypervisor& hypervisor) = 0;
+    virtual void begin() {}
     virtual void stop() {}
 
     // These three run on the boot CPU, with no lock held.
@@ -30,6 +36,9 @@ public:
     virtual void keep_house() {} // Once a tick.
 
     // The rest is called on the CPU that it concerns, with no lock held.
+
+    // A mark or the machine's end is about to be logged, so what happened before must be first.
+    virtual void flush(CpuId) {}
 
     // The places to ask its vCPU for exits, and to give them up.
     virtual void join(Cpu&) {}

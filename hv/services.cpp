@@ -34,6 +34,12 @@ Services::Set Services::with_needs(Set set) {
     return set;
 }
 
+u64 Services::pages_needed(Set set, u64 ram_size) {
+    u64 pages = 0;
+    for_each_in(with_needs(set), [&](Service& each, Set) { pages += each.pages_needed(ram_size); });
+    return pages;
+}
+
 Services::Names Services::names(Set set) {
     Names names;
     for_each_in(set, [&](Service& service, Set) {
@@ -61,6 +67,7 @@ bool Services::change_to(Set wanted, Hypervisor& hypervisor) {
     });
     if (enough_memory) {
         for_each_in(on_ & ~wanted, [](Service& service, Set) { service.stop(); });
+        for_each_in(wanted & ~on_, [](Service& service, Set) { service.begin(); });
         on_ = wanted;
         list_.clear();
         for_each_in(on_, [&](Service& service, Set) { list_.push_back(&service); });

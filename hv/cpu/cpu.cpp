@@ -174,6 +174,7 @@ void Cpu::keep_time() {
     }
     if (now() >= look_due_) {
         look_due_ = never;
+        hypervisor_.disks.look();
         for (Service* service : hypervisor_.services) {
             service->look(*this);
         }

@@ -33,6 +33,16 @@ struct Instruction {
     unsigned bits;   // Of the mode that it runs in: 16, 32 or 64.
 };
 
+// Serves port accesses that wait for nothing and concern nobody else. A disk request makes twenty.
+class QuickPorts {
+public:
+    // Reads or writes the low bytes of RAX. False leaves the access to the ordinary way.
+    virtual bool answer_at_once(exits::PortAccess access, u64& rax) = 0;
+
+protected:
+    ~QuickPorts() = default;
+};
+
 class Vcpu : public Stepper {
 public:
     enum class Activity : u8 {
@@ -47,6 +57,9 @@ public:
     // CPUID never comes back from here. It always exits, programs run it dozens of times as they
     // start, and it has no effect on anything else, so the back end asks the policy and goes on.
     virtual Exit run() = 0;
+
+    // The same goes for what these answer. Call it before the launch.
+    void offer_ports_to(QuickPorts& ports) { quick_ports_ = &ports; }
 
     // `run` returns by this time at the latest, even if the guest is halted or has interrupts off.
     // It must be less than 2^32 ticks away.
@@ -128,6 +141,7 @@ protected:
     }
 
     x86::Registers registers_;
+    QuickPorts* quick_ports_ = nullptr;
     Ticks deadline_ = 0;
     Activity activity_ = Activity::running;
     BusyClock busy_clock_;

@@ -16,7 +16,6 @@ constexpr u32 decode_memory = bit(1);
 
 constexpr u8 header_register = 0x0c;
 constexpr BitField header_type{16, 7};
-constexpr u8 first_bar = 0x10;
 
 struct Header {
     u8 bars_end;
@@ -44,14 +43,14 @@ struct Bar {
     }
 };
 
-StaticVector<Bar, 7> bars_of(PciFunction& function) {
+StaticVector<Bar, 7> bars_of(pci::Function& function) {
     StaticVector<Bar, 7> bars;
     const u64 type = header_type.get(function.read(header_register));
     if (type >= headers.size()) {
         return bars;
     }
     const Header header = headers[type];
-    for (u8 offset = first_bar; offset < header.bars_end;) {
+    for (u8 offset = pci::first_bar; offset < header.bars_end;) {
         const u32 value = function.read(offset);
         const bool wide = (value & bar_is_wide) != 0 && offset + register_size < header.bars_end;
         const Bar bar = (value & bar_is_ports) != 0
@@ -66,12 +65,12 @@ StaticVector<Bar, 7> bars_of(PciFunction& function) {
     return bars;
 }
 
-u64 read_bar(PciFunction& function, const Bar& bar) {
+u64 read_bar(pci::Function& function, const Bar& bar) {
     const u64 upper = bar.wide ? function.read(bar.offset + register_size) : 0;
     return upper << 32 | function.read(bar.offset);
 }
 
-void write_bar(PciFunction& function, const Bar& bar, u64 value) {
+void write_bar(pci::Function& function, const Bar& bar, u64 value) {
     function.write(bar.offset, value, register_size);
     if (bar.wide) {
         function.write(bar.offset + register_size, value >> 32, register_size);
@@ -80,7 +79,7 @@ void write_bar(PciFunction& function, const Bar& bar, u64 value) {
 
 // What the BAR would claim if it held `value`. Finding its size means writing to it, so the
 // function does not decode meanwhile.
-Range claim_of(PciFunction& function, const Bar& bar, u64 value) {
+Range claim_of(pci::Function& function, const Bar& bar, u64 value) {
     const u32 command = function.read(command_register);
     const u64 current = read_bar(function, bar);
     function.write(command_register, command & ~bar.decode, command_size);
@@ -93,7 +92,7 @@ Range claim_of(PciFunction& function, const Bar& bar, u64 value) {
 
 } // namespace
 
-bool PciBarRules::write(PciFunction& function, u8 offset, u32 value, unsigned size) const {
+bool PciBarRules::write(pci::Function& function, u8 offset, u32 value, unsigned size) const {
     const auto intrudes = [&](const Bar& bar, u64 contents) {
         const Range kept = bar.decode == decode_ports ? ports_ : memory_;
         return kept.overlaps(claim_of(function, bar, contents));

@@ -2,26 +2,16 @@
 // (PCI Local Bus 3.0, sections 6.2.2 and 6.2.5).
 #pragma once
 
-#include "hv/base/address.hpp"
+#include "hv/devices/pci.hpp"
 
 namespace uw {
-
-// One function's configuration space. An access does not cross a 32-bit register.
-class PciFunction {
-public:
-    virtual u32 read(u8 offset) = 0; // The whole register.
-    virtual void write(u8 offset, u32 value, unsigned size) = 0;
-
-protected:
-    ~PciFunction() = default;
-};
 
 class PciBarRules {
 public:
     PciBarRules(Range memory, Range ports) : memory_(memory), ports_(ports) {}
 
     // Carries out the guest's write, unless the function would then claim a protected range.
-    [[nodiscard]] bool write(PciFunction& function, u8 offset, u32 value, unsigned size) const;
+    [[nodiscard]] bool write(pci::Function& function, u8 offset, u32 value, unsigned size) const;
 
 private:
     Range memory_;

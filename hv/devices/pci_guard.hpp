@@ -4,14 +4,15 @@
 
 #include "hv/devices/pci_bars.hpp"
 #include "hv/devices/ports.hpp"
+#include "hv/disk/ide.hpp"
 #include "hv/report/reporter.hpp"
 
 namespace uw {
 
 class PciGuard final : public PortDevice {
 public:
-    PciGuard(Reporter& reporter, Range memory, Range ports)
-        : reporter_(reporter), rules_(memory, ports) {}
+    PciGuard(Reporter& reporter, disk::Ide& ide, Range memory, Range ports)
+        : reporter_(reporter), ide_(ide), rules_(memory, ports) {}
 
     Claims claims() const override;
     std::optional<u32> read(CpuId cpu, Port port) override;
@@ -22,6 +23,7 @@ private:
 
     Spinlock lock_;
     Reporter& reporter_;
+    disk::Ide& ide_;
     PciBarRules rules_;
 };
 

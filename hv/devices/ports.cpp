@@ -4,13 +4,24 @@
 
 namespace uw {
 
-void Ports::add(PortDevice& device, Backend& backend) {
+void Ports::add(PortDevice& device) {
     devices_.push_back(&device);
     for (const Range claim : device.claims()) {
-        for (u64 port = claim.start; port < claim.end(); ++port) {
-            backend.trap_port(port);
-        }
+        trap(claim);
     }
+}
+
+void Ports::trap(Range ports) {
+    for (u64 port = ports.start; port < ports.end(); ++port) {
+        backend_.trap_port(port);
+    }
+}
+
+bool Ports::is_claimed(Range ports) const {
+    return std::ranges::any_of(devices_, [&](const PortDevice* device) {
+        return std::ranges::any_of(device->claims(),
+                                   [&](Range claim) { return claim.overlaps(ports); });
+    });
 }
 
 u32 Ports::read(CpuId cpu, Port port) {

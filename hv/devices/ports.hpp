@@ -30,12 +30,17 @@ protected:
 
 class Ports {
 public:
-    void add(PortDevice& device, Backend& backend);
+    explicit Ports(Backend& backend) : backend_(backend) {}
+
+    void add(PortDevice& device);
+    void trap(Range ports);
+    bool is_claimed(Range ports) const;
 
     u32 read(CpuId cpu, Port port);
     void write(CpuId cpu, Port port, u32 value);
 
 private:
+    Backend& backend_;
     StaticVector<PortDevice*, 8> devices_;
 };
 

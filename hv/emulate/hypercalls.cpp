@@ -53,6 +53,7 @@ u32 Hypercalls::mark(Cpu& cpu) {
     if (!mark_limit_.admit(now())) {
         return UW_STATUS_TOO_FAST;
     }
+    hypervisor.flush(cpu.id());
     hypervisor.reporter.emit(
         cpu.id(), eventlog::Mark{.text = {reinterpret_cast<const char*>(text.data()), size},
                                  .tsc = tsc,

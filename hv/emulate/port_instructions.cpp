@@ -58,13 +58,32 @@ std::optional<Parts> locate_operand(Cpu& cpu, Virtual start, size_t size, bool w
     return found ? std::optional{parts} : std::nullopt;
 }
 
+// A disk's sector. Each exit moves no more than this.
+constexpr size_t longest_run = 512;
+
+// How many rounds of a string instruction can be done at once, with no page fault among them.
+u64 rounds_at_once(const Cpu& cpu, const exits::PortString& string) {
+    Vcpu& vcpu = cpu.vcpu();
+    if (!string.repeated || string.address_bits != 64 || cpu.is_stepping() ||
+        (vcpu.rflags() & (x86::rflags::trap | x86::rflags::direction)) != 0) {
+        return 1;
+    }
+    const u64 room = std::min(longest_run, page_size - string.address.offset());
+    return std::clamp<u64>(room / string.access.size, 1, vcpu.registers()[Gpr::rcx]);
+}
+
 // What is not guest RAM reads as all ones and ignores writes, like an empty place on the bus.
-void transfer(Cpu& cpu, exits::PortAccess access, const Parts& parts) {
+void transfer(Cpu& cpu, exits::PortAccess access, u64 size, const Parts& parts) {
     Hypervisor& hypervisor = cpu.hypervisor();
     const Port port{access.port, access.size};
-    u32 value = access.write ? ~u32{0} : hypervisor.ports.read(cpu.id(), port);
+    std::array<u8, longest_run + sizeof(u32)> data; // NOLINT: filled below.
+    data.fill(0xff);
+    for (u64 at = 0; at < size && !access.write; at += port.size) {
+        const u32 value = hypervisor.ports.read(cpu.id(), port);
+        std::memcpy(&data[at], &value, sizeof value);
+    }
     for (const Part& part : parts) {
-        const std::span bytes{reinterpret_cast<u8*>(&value) + part.start, part.size};
+        const std::span bytes{&data[part.start], part.size};
         if (access.write) {
             static_cast<void>(hypervisor.memory.read(part.page.address, bytes));
         } else if (hypervisor.memory.write(cpu.id(), part.page.address, bytes)) {
@@ -76,8 +95,10 @@ void transfer(Cpu& cpu, exits::PortAccess access, const Parts& parts) {
                                              Access::write, Origin::guest);
         }
     }
-    if (access.write) {
-        hypervisor.ports.write(cpu.id(), port, value & mask_of(8 * access.size));
+    for (u64 at = 0; at < size && access.write; at += port.size) {
+        u32 value = 0;
+        std::memcpy(&value, &data[at], sizeof value);
+        hypervisor.ports.write(cpu.id(), port, value & mask_of(8 * port.size));
     }
 }
 
@@ -102,18 +123,19 @@ void emulate_port_string(Cpu& cpu, const exits::PortString& string) {
     const auto is_done = [&] { return (count & mask_of(string.address_bits)) == 0; };
 
     if (!string.repeated || !is_done()) {
-        const auto parts = locate_operand(cpu, string.address, access.size, !access.write);
+        const u64 rounds = rounds_at_once(cpu, string);
+        const u64 size = rounds * access.size;
+        const auto parts = locate_operand(cpu, string.address, size, !access.write);
         if (!parts) {
             return;
         }
-        transfer(cpu, access, *parts);
+        transfer(cpu, access, size, *parts);
 
         u64& pointer = vcpu.registers()[access.write ? Gpr::rsi : Gpr::rdi];
         const bool downward = (vcpu.rflags() & x86::rflags::direction) != 0;
-        assign(pointer, downward ? pointer - access.size : pointer + access.size,
-               string.address_bits);
+        assign(pointer, downward ? pointer - size : pointer + size, string.address_bits);
         if (string.repeated) {
-            assign(count, count - 1, string.address_bits);
+            assign(count, count - rounds, string.address_bits);
         }
     }
     if (!string.repeated || is_done()) {

@@ -5,6 +5,8 @@
 #include "hv/memory/memory_map.hpp"
 #include "hv/memory/page_watches.hpp"
 
+#include <cstring>
+
 namespace uw {
 
 // How a CPU translates addresses at the moment.
@@ -55,6 +57,17 @@ public:
 
     [[nodiscard]] bool read(Physical address, std::span<u8> out) const;
 
+    template <class T>
+    std::optional<T> load(Physical address) const {
+        if (!is_ram({address.value, sizeof(T)})) {
+            return std::nullopt;
+        }
+        T value;
+        std::memcpy(&value, pointer_to<u8>(address.value), sizeof value);
+        asm volatile("" : : : "memory"); // So that the compiler does not read it again later.
+        return value;
+    }
+
     // Watchers hear of it as they would of the guest's own write, and may refuse it.
     [[nodiscard]] bool write(CpuId cpu, Physical address, std::span<const u8> data);
 
@@ -78,6 +91,13 @@ public:
             }
         }
         return false;
+    }
+
+    // The run of guest RAM that holds an address, or an empty one.
+    Range bank_of(Physical address) const {
+        const Range* found =
+            std::ranges::find_if(banks_, [&](Range bank) { return bank.contains(address.value); });
+        return found != banks_.end() ? *found : Range{};
     }
 
     const MemoryMap& map() const { return map_; }

@@ -52,6 +52,21 @@ public:
         return update<top_level>(root_, range, edit);
     }
 
+    // A quick way for one page. False, with nothing done, if it is part of a large one.
+    template <class Change>
+    bool update_small_page(u64 address, Change change) {
+        u64* entry = &root_.entries[x86::entry_index(address, top_level)];
+#pragma GCC unroll 3
+        for (x86::Level level = top_level; level > 1; --level) {
+            if (!leads_to_table(*entry, level)) {
+                return false;
+            }
+            entry = &table_below(*entry).entries[x86::entry_index(address, level - 1)];
+        }
+        publish(*entry, change(Mapping::from_entry(*entry)).to_entry(1));
+        return true;
+    }
+
     [[nodiscard]] bool map(Range range, Mapping first);
 
     // Replaces the table below the entry of `level` for `address` by one large page, if that says

@@ -41,28 +41,37 @@ Access PageWatches::allowed_by(u64 bits) const {
 }
 
 bool PageWatches::set_watched(Watch watch, Range range, bool watched) {
-    // The first pass only splits, so that running out of memory leaves no half of a watch.
-    if (!memory_.contains(range) ||
-        !table_.update(range, [](Range, Mapping old) { return std::optional{old}; })) {
+    const u64 mark = watch_bits.place(bit_of(watch));
+    const auto change = [&](Mapping old) {
+        const u64 bits = watched ? old.bits | mark : old.bits & ~mark;
+        return Mapping{old.frame, format_.with_access(bits, allowed_by(bits))};
+    };
+    if (!memory_.contains(range)) {
         return false;
     }
-    const u64 mark = watch_bits.place(bit(static_cast<unsigned>(watch)));
-    return table_.update(range, [&](Range, Mapping old) {
-        const u64 bits = watched ? old.bits | mark : old.bits & ~mark;
-        return std::optional{Mapping{old.frame, format_.with_access(bits, allowed_by(bits))}};
-    });
+    if (range.size == page_size && table_.update_small_page(range.start, change)) {
+        return true;
+    }
+    // The first pass only splits, so that running out of memory leaves no half of a watch.
+    return table_.update(range, [](Range, Mapping old) { return std::optional{old}; }) &&
+           table_.update(range, [&](Range, Mapping old) { return std::optional{change(old)}; });
 }
 
 bool PageWatches::watch(Watch watch, Range range) {
-    const Locked locked(lock_);
-    if (!set_watched(watch, range, true)) {
-        rejoin_untidy_blocks();
-        if (!set_watched(watch, range, true)) {
-            return false;
-        }
+    const bool done = add_watch(watch, range);
+    if (done) {
+        publish();
     }
-    invalidator_.invalidate_all_cpus();
-    return true;
+    return done;
+}
+
+bool PageWatches::add_watch(Watch watch, Range range) {
+    const Locked locked(lock_);
+    if (set_watched(watch, range, true)) {
+        return true;
+    }
+    rejoin_untidy_blocks();
+    return set_watched(watch, range, true);
 }
 
 // Granting more needs no invalidation. A CPU that has cached the stricter entry faults once, which

@@ -57,6 +57,13 @@ public:
     [[nodiscard]] bool watch(Watch watch, Range range);
     bool unwatch(Watch watch, Range range);
 
+    // For many pages in a row. Other CPUs may miss such a watch until `publish` has returned.
+    [[nodiscard]] bool add_watch(Watch watch, Range range);
+    void publish() { invalidator_.invalidate_all_cpus(); }
+
+    bool is_watched_by(Watch watch, Physical page) { return (watchers(page) & bit_of(watch)) != 0; }
+    bool is_watched_only_by(Watch watch, Physical page) { return watchers(page) == bit_of(watch); }
+
     // Makes the guest fetch a page's instructions from `frame`, which may be the page itself again.
     // For as long as they differ, the page must be watched for reads and writes.
     void fetch_from(Physical page, u64 frame);
@@ -96,6 +103,12 @@ private:
     };
 
     static constexpr size_t max_untidy_blocks = 32;
+
+    static u64 bit_of(Watch watch) { return bit(static_cast<unsigned>(watch)); }
+    u64 watchers(Physical page) {
+        const Locked locked(lock_);
+        return watch_bits.get(table_.find(page.value).bits);
+    }
 
     template <class Visit>
     void for_each_subscription(u64 bits, Visit visit) const;

@@ -22,6 +22,7 @@ enum class AlertKind : u8 {
     reporter_nonsense,
     reporter_rival,
     task_list,
+    disk_dma,
     unsupported,
 };
 

@@ -12,6 +12,18 @@ namespace uw::vmx {
 using x86::Gpr;
 using x86::Vector;
 
+namespace {
+
+exits::PortAccess port_access_of(u64 details) {
+    return {
+        .port = static_cast<u16>(port_exit::port.get(details)),
+        .size = static_cast<u8>(port_exit::size_less_one.get(details) + 1),
+        .write = (details & port_exit::input) == 0,
+    };
+}
+
+} // namespace
+
 extern "C" [[gnu::used]] void resume_failed() {
     panic("VMRESUME failed", exit_info::instruction_error.read());
 }
@@ -32,12 +44,27 @@ extern "C" [[gnu::used]] void resume_failed() {
         resume_guest(&registers_);
 
         const auto reason = static_cast<Reason>(exit_info::reason.read());
-        if (reason != Reason::cpuid || activity_ != Activity::running || stepping_) [[unlikely]] {
+        if (activity_ != Activity::running || stepping_) [[unlikely]] {
             return decode(reason);
         }
-        count(ExitReason::cpuid);
-        cpuid_.emulate(*this);
+        if (reason == Reason::cpuid) {
+            count(ExitReason::cpuid);
+            cpuid_.emulate(*this);
+        } else if (reason != Reason::port || !answer_port_at_once()) {
+            return decode(reason);
+        }
     }
+}
+
+bool VmxVcpu::answer_port_at_once() {
+    const u64 details = exit_info::qualification.read();
+    if ((details & port_exit::string) != 0 || quick_ports_ == nullptr ||
+        !quick_ports_->answer_at_once(port_access_of(details), registers_[Gpr::rax])) {
+        return false;
+    }
+    count(ExitReason::port);
+    skip_instruction();
+    return true;
 }
 
 [[gnu::noinline]] Exit VmxVcpu::decode(Reason reason) {
@@ -120,11 +147,7 @@ extern "C" [[gnu::used]] void resume_failed() {
 
 Exit VmxVcpu::on_port() {
     const u64 details = exit_info::qualification.read();
-    const exits::PortAccess access{
-        .port = static_cast<u16>(port_exit::port.get(details)),
-        .size = static_cast<u8>(port_exit::size_less_one.get(details) + 1),
-        .write = (details & port_exit::input) == 0,
-    };
+    const exits::PortAccess access = port_access_of(details);
     if ((details & port_exit::string) == 0) {
         return access;
     }

@@ -73,6 +73,7 @@ private:
 
     Exit decode(Reason reason);
     Exit on_exception_or_nmi();
+    bool answer_port_at_once();
     Exit on_port();
     Exit on_ept_violation();
     Exit on_xsetbv();

@@ -41,6 +41,12 @@ inline u32 in(u16 port, unsigned size = 1) {
     return value;
 }
 
+inline void in_words(u16 port, std::span<u8> bytes) {
+    u8* target = bytes.data();
+    size_t count = bytes.size() / 2;
+    asm volatile("rep insw" : "+D"(target), "+c"(count) : "d"(port) : "memory");
+}
+
 inline void out(u16 port, u32 value, unsigned size = 1) {
     if (size == 1) { // NOLINT(bugprone-branch-clone): the check does not read assembly.
         asm volatile("outb %b0, %1" : : "a"(value), "d"(port));

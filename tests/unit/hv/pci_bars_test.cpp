@@ -12,12 +12,13 @@ constexpr Range our_ports{0x2f8, 8};
 
 // 32 ports at 0x10, 16 MiB at 0x14, 256 MiB with a 64-bit address at 0x18, and a ROM of 64 KiB.
 // It fails the test if it ever answers where it must not, even for a moment.
-struct PciBars : testing::Test, PciFunction {
+struct PciBars : testing::Test, pci::Function {
     std::map<u8, u32> registers{
         {0x04, 3}, {0x10, 0xc001}, {0x14, 0xc000'0000}, {0x18, 0xd000'000c}};
     std::map<u8, u32> writable{{0x04, 7},           {0x10, 0xffe0},      {0x14, 0xff00'0000},
                                {0x18, 0xf000'0000}, {0x1c, 0xffff'ffff}, {0x30, 0xffff'0001}};
 
+    u32 address() const override { return 0; }
     u32 read(u8 offset) override { return registers[offset]; }
 
     void write(u8 offset, u32 value, unsigned size) override {

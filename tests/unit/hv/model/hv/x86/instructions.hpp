@@ -3,6 +3,8 @@
 
 #include "hv/x86/registers.hpp"
 
+#include <span>
+
 namespace uw::x86 {
 
 inline u64 read_cr2() {
@@ -18,5 +20,10 @@ inline u64 read_dr6() {
     return dr6::at_reset;
 }
 inline void write_back_caches() {}
+
+// A test that needs ports defines these.
+u32 in(u16 port, unsigned size = 1);
+void in_words(u16 port, std::span<u8> bytes);
+void out(u16 port, u32 value, unsigned size = 1);
 
 } // namespace uw::x86

@@ -1,0 +1,38 @@
+#include "hv/devices/pci.hpp"
+
+#include "hv/x86/instructions.hpp"
+
+namespace uw::pci {
+namespace {
+
+constexpr u8 identity_register = 0x00;
+constexpr u16 no_vendor = 0xffff;
+constexpr u8 header_register = 0x0c;
+constexpr u32 several_functions = bit(23);
+
+} // namespace
+
+u32 PortFunction::read(u8 offset) {
+    select(offset);
+    return x86::in(data_ports.start, data_ports.size);
+}
+
+void PortFunction::write(u8 offset, u32 value, unsigned size) {
+    select(offset);
+    x86::out(data_ports.start + offset % data_ports.size, value, size);
+}
+
+bool PortFunction::exists() {
+    return static_cast<u16>(read(identity_register)) != no_vendor;
+}
+
+bool PortFunction::has_siblings() {
+    return exists() && (read(header_register) & several_functions) != 0;
+}
+
+void PortFunction::select(u8 offset) const {
+    x86::out(address_ports.start, address_ | address_enabled | (offset & address_register),
+             address_ports.size);
+}
+
+} // namespace uw::pci

@@ -1,0 +1,77 @@
+// PCI's configuration space, by way of its two ports (PCI Local Bus 3.0, section 3.2.2.3.2).
+#pragma once
+
+#include "hv/base/address.hpp"
+
+namespace uw::pci {
+
+inline constexpr Range address_ports{0xcf8, 4};
+inline constexpr Range data_ports{0xcfc, 4};
+
+// The fields of the address port.
+inline constexpr u32 address_enabled = bit(31);
+inline constexpr u32 address_function = 0x00ff'ff00;
+inline constexpr u32 address_register = 0xfc;
+
+inline constexpr u8 first_bar = 0x10;
+
+// One function's configuration space. An access does not cross a 32-bit register.
+class Function {
+public:
+    virtual u32 address() const = 0; // Its bus, device and function, as the address port has them.
+    virtual u32 read(u8 offset) = 0; // The whole register.
+    virtual void write(u8 offset, u32 value, unsigned size) = 0;
+
+protected:
+    ~Function() = default;
+};
+
+// It leaves the address port changed.
+class PortFunction final : public Function {
+public:
+    explicit PortFunction(u32 address) : address_(address & ~address_register) {}
+
+    u32 address() const override { return address_ & address_function; }
+    u32 read(u8 offset) override;
+    void write(u8 offset, u32 value, unsigned size) override;
+
+    bool exists();
+    bool has_siblings();
+
+private:
+    void select(u8 offset) const;
+
+    u32 address_;
+};
+
+// A write that has yet to be made.
+struct Change {
+    u8 offset = 0;
+    unsigned size = 0;
+    u32 value = 0;
+
+    u32 applied_to(u8 register_offset, u32 contents) const {
+        const BitField written{8U * (offset % 4), 8 * size};
+        return (offset & address_register) != register_offset
+                   ? contents
+                   : (contents & ~written.mask()) | (written.place(value) & written.mask());
+    }
+};
+
+// While nobody else uses the ports.
+template <class Visit>
+void for_each_function(Visit visit) {
+    constexpr u32 function_step = 0x100;
+    constexpr u32 device_step = 8 * function_step;
+    for (u32 device = 0; device <= address_function; device += device_step) {
+        const u32 end =
+            device + (PortFunction(device).has_siblings() ? device_step : function_step);
+        for (u32 address = device; address < end; address += function_step) {
+            if (PortFunction function(address); function.exists()) {
+                visit(function);
+            }
+        }
+    }
+}
+
+} // namespace uw::pci

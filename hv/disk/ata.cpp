@@ -1,0 +1,105 @@
+#include "hv/disk/ata.hpp"
+
+namespace uw::disk::ata {
+namespace {
+
+constexpr u8 by_lba = bit(6);
+constexpr BitField top_of_28_bits{0, 4};
+constexpr std::array lba_registers{lba_low, lba_middle, lba_high};
+
+} // namespace
+
+Kind kind_of(u8 code) {
+    switch (code) {
+    case read_sectors:
+    case 0x21: // READ SECTORS, with no retries
+    case 0xc4: // READ MULTIPLE
+        return {Op::read};
+    case read_sectors_48:
+    case 0x29: // READ MULTIPLE EXT
+        return {Op::read, true};
+    case 0xc8: // READ DMA
+    case 0xc9: // The same, with no retries
+        return {Op::read, false, true};
+    case 0x25: // READ DMA EXT
+        return {Op::read, true, true};
+    case 0x30: // WRITE SECTORS
+    case 0x31: // The same, with no retries
+    case 0xc5: // WRITE MULTIPLE
+        return {Op::write};
+    case 0x34: // WRITE SECTORS EXT
+    case 0x39: // WRITE MULTIPLE EXT
+    case 0xce: // WRITE MULTIPLE FUA EXT
+        return {Op::write, true};
+    case 0xca: // WRITE DMA
+    case 0xcb: // The same, with no retries
+        return {Op::write, false, true};
+    case 0x35: // WRITE DMA EXT
+    case 0x3d: // WRITE DMA FUA EXT
+        return {Op::write, true, true};
+    case 0xe7: // FLUSH CACHE
+    case 0xea: // FLUSH CACHE EXT
+        return {Op::flush};
+    case nop:
+    case device_reset:
+    case check_power_mode:
+    case 0x10: // RECALIBRATE
+    case 0x27: // READ NATIVE MAX ADDRESS EXT
+    case 0x2f: // READ LOG EXT
+    case 0x40: // READ VERIFY SECTORS
+    case 0x42: // READ VERIFY SECTORS EXT
+    case 0x47: // READ LOG DMA EXT
+    case 0x70: // SEEK
+    case 0x90: // EXECUTE DEVICE DIAGNOSTIC
+    case 0x91: // INITIALIZE DEVICE PARAMETERS
+    case 0xa0: // PACKET, which no disk takes
+    case 0xa1: // IDENTIFY PACKET DEVICE
+    case 0xc6: // SET MULTIPLE MODE
+    case 0xe0: // STANDBY IMMEDIATE
+    case 0xe1: // IDLE IMMEDIATE
+    case 0xe2: // STANDBY
+    case 0xe3: // IDLE
+    case 0xe6: // SLEEP
+    case 0xec: // IDENTIFY DEVICE
+    case 0xef: // SET FEATURES
+    case 0xf5: // SECURITY FREEZE LOCK
+    case 0xf8: // READ NATIVE MAX ADDRESS
+        return {};
+    default:
+        return {Op::other, true};
+    }
+}
+
+std::optional<u64> TaskFile::sector(bool is_48_bit) const {
+    u64 lower = 0;
+    u64 upper = 0;
+    for (unsigned shift = 0; const Register name : lba_registers) {
+        lower |= u64{last(name)} << shift;
+        upper |= u64{earlier(name)} << shift;
+        shift += 8;
+    }
+    upper = is_48_bit ? upper : top_of_28_bits.get(last(device));
+    return (last(device) & by_lba) != 0 ? std::optional{upper << 24 | lower} : std::nullopt;
+}
+
+// Zero stands for the largest count.
+u32 TaskFile::sectors(bool is_48_bit) const {
+    return ((values_[count] - 1) & low_bits(is_48_bit ? 16 : 8)) + 1;
+}
+
+bool TaskFile::set_place(u64 sector, u32 sectors, bool is_48_bit) {
+    if (sector >= bit(is_48_bit ? 48 : 28)) {
+        return false;
+    }
+    values_[count] = sectors;
+    for (unsigned shift = 0; const Register name : lba_registers) {
+        write(name, sector >> (24 + shift));
+        write(name, sector >> shift);
+        shift += 8;
+    }
+    const u64 top = is_48_bit ? 0 : sector >> 24;
+    write(device, (last(device) & ~top_of_28_bits.mask()) | by_lba | top);
+    return true;
+}
+
+} // namespace uw::disk::ata

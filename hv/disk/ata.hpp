@@ -1,0 +1,62 @@
+// ATA's registers and commands (ATA/ATAPI Command Set 3, sections 6.2 and 7).
+#pragma once
+
+#include "hv/disk/request.hpp"
+
+#include <array>
+#include <optional>
+
+namespace uw::disk::ata {
+
+// The last is the status when it is read.
+enum Register : u8 { data, features, count, lba_low, lba_middle, lba_high, device, command };
+
+namespace status {
+inline constexpr u8 error = bit(0);
+inline constexpr u8 data_request = bit(3);
+inline constexpr u8 fault = bit(5);
+inline constexpr u8 ready = bit(6) | bit(4); // With the old "seek complete".
+inline constexpr u8 busy = bit(7);
+} // namespace status
+
+namespace control {
+inline constexpr u8 no_interrupt = bit(1);
+inline constexpr u8 reset = bit(2);
+} // namespace control
+
+inline constexpr u8 second_device = bit(4);
+
+inline constexpr u8 nop = 0x00; // A device must abort it.
+inline constexpr u8 device_reset = 0x08;
+inline constexpr u8 read_sectors = 0x20;
+inline constexpr u8 read_sectors_48 = 0x24;
+inline constexpr u8 check_power_mode = 0xe5;
+
+// What a command does.
+struct Kind {
+    std::optional<Op> op; // Empty if it neither reads nor changes what the disk holds.
+    bool is_48_bit = false;
+    bool is_dma = false;
+};
+
+Kind kind_of(u8 code);
+
+// Each register keeps the byte before the last too, as the upper half for a 48-bit command.
+class TaskFile {
+public:
+    void write(Register name, u8 value) { values_[name] = values_[name] << 8 | value; }
+    u8 last(Register name) const { return values_[name]; }
+    u8 earlier(Register name) const { return values_[name] >> 8; }
+
+    // Empty for an address by cylinder, head and sector.
+    std::optional<u64> sector(bool is_48_bit) const;
+    u32 sectors(bool is_48_bit) const;
+
+    // False if it does not fit.
+    [[nodiscard]] bool set_place(u64 sector, u32 sectors, bool is_48_bit);
+
+private:
+    std::array<u16, command> values_{};
+};
+
+} // namespace uw::disk::ata

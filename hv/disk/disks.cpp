@@ -1,0 +1,72 @@
+#include "hv/disk/disks.hpp"
+
+#include "hv/base/clock.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace uw::disk {
+
+std::optional<Disks::Numbers> Disks::add(Mediator& mediator, Numbers counts) {
+    const Numbers after{next_.device + counts.device, next_.slot + counts.slot};
+    if (after.device > max_devices || after.slot > max_requests) {
+        return std::nullopt;
+    }
+    mediators_.push_back(&mediator);
+    return std::exchange(next_, after);
+}
+
+void Disks::submit(Request& request) {
+    request.issued = now();
+    request.next_stage = 0;
+    request.seen_by = 0;
+    release(request, Verdict::pass);
+}
+
+void Disks::release(Request& request, Verdict verdict) {
+    while (verdict == Verdict::pass && request.next_stage < clients_.size()) {
+        const size_t stage = request.next_stage++;
+        if (clients_[stage] != nullptr) {
+            request.seen_by |= bit(stage);
+            verdict = clients_[stage]->submitted(request);
+        }
+    }
+    if (verdict != Verdict::hold) {
+        request.mediator->carry_out(request, verdict);
+    }
+}
+
+void Disks::end(CpuId cpu, Request& request, bool succeeded) {
+    const u32 seen_by = std::exchange(request.seen_by, 0);
+    for (size_t stage = 0; (seen_by >> stage) != 0; ++stage) {
+        if ((seen_by & bit(stage)) != 0 && clients_[stage] != nullptr) {
+            clients_[stage]->ended(cpu, request, succeeded);
+        }
+    }
+}
+
+void Disks::poll_by(Ticks time) {
+    poll_due_ = std::min(poll_due_.load(), time);
+    alarm_(time);
+}
+
+void Disks::look() {
+    if (const Ticks due = poll_due_; due > now()) {
+        if (due != never) {
+            alarm_(due);
+        }
+        return;
+    }
+    const Locked locked(lock);
+    poll_due_ = never;
+    for (Mediator* mediator : mediators_) {
+        mediator->poll();
+    }
+    for (Client* client : clients_) {
+        if (client != nullptr) {
+            client->poll();
+        }
+    }
+}
+
+} // namespace uw::disk

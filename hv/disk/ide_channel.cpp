@@ -1,0 +1,327 @@
+#include "hv/disk/ide_channel.hpp"
+
+#include "hv/x86/instructions.hpp"
+
+#include <bit>
+
+namespace uw::disk {
+namespace {
+
+using namespace ata::status;
+
+// Programming Interface for Bus Master IDE Controller 1.0, section 2.
+constexpr u8 engine_start = bit(0);
+constexpr u8 engine_to_memory = bit(3);
+constexpr u8 engine_error = bit(1);
+constexpr u32 table_alignment = 4;
+
+constexpr u32 devices_on_a_channel = 2;
+constexpr u64 poll_microseconds = 20;
+constexpr unsigned sectors_a_poll = 8;
+
+} // namespace
+
+bool IdeChannel::take_over(const Ports& ports) {
+    const auto numbers = disks_.add(*this, {devices_on_a_channel, 1});
+    if (!numbers) {
+        return false;
+    }
+    ports_ = ports;
+    first_device_ = numbers->device;
+    request_.slot = numbers->slot;
+    request_.mediator = this;
+    task_.write(ata::device, x86::in(ports_.task.start + ata::device));
+    x86::out(ports_.engine.start + engine_command, 0);
+    return true;
+}
+
+u32 IdeChannel::read_data(unsigned size) const {
+    return is_kept_back() ? ~u32{0} : x86::in(ports_.task.start, size);
+}
+
+void IdeChannel::write_data(u32 value, unsigned size) const {
+    if (!is_kept_back()) {
+        x86::out(ports_.task.start, value, size);
+    }
+}
+
+// A busy device answers every register with its status.
+u8 IdeChannel::read_task(CpuId cpu, ata::Register name) {
+    const u16 port = ports_.task.start + name;
+    return name == ata::command || is_kept_back() ? read_status(cpu, port) : x86::in(port);
+}
+
+u8 IdeChannel::read_status(CpuId cpu, u16 port) {
+    if (is_kept_back()) {
+        return ready | (phase_ == Phase::held ? busy : data_request);
+    }
+    const u8 status = x86::in(port);
+    notice(cpu, status);
+    return status;
+}
+
+// A device ignores what comes while it is busy.
+void IdeChannel::write_task(CpuId cpu, ata::Register name, u8 value) {
+    if (!is_free(cpu)) {
+        return;
+    }
+    if (name == ata::command) {
+        take_command(cpu, value);
+    } else {
+        task_.write(name, value);
+        x86::out(ports_.task.start + name, value);
+    }
+}
+
+void IdeChannel::write_control(CpuId cpu, u8 value) {
+    control_ = value;
+    if ((value & ata::control::reset) != 0) {
+        own_.reset();
+        after_own_.reset();
+        task_ = {};
+        x86::out(ports_.control.start, value);
+        end(cpu, false);
+    } else if (!own_) {
+        x86::out(ports_.control.start, value);
+    }
+}
+
+u8 IdeChannel::read_engine(unsigned offset) const {
+    if (engine_table.contains(offset)) {
+        return guest_table_[offset - engine_table.start];
+    }
+    return offset == engine_command ? engine_ : x86::in(ports_.engine.start + offset);
+}
+
+void IdeChannel::write_engine(CpuId cpu, unsigned offset, u8 value) {
+    if (engine_table.contains(offset)) {
+        guest_table_[offset - engine_table.start] =
+            offset == engine_table.start ? value & -table_alignment : value;
+    } else if (offset == engine_command) {
+        take_engine_command(cpu, value & (engine_start | engine_to_memory));
+    } else {
+        x86::out(ports_.engine.start + offset, value);
+    }
+}
+
+bool IdeChannel::answer_at_once(exits::PortAccess access, u64& rax) {
+    const auto give = [&](u8 value) {
+        rax = (rax & ~u64{0xff}) | value;
+        return true;
+    };
+    const u64 name = access.port - ports_.task.start;
+    if (name <= ata::command) {
+        if (phase_ != Phase::idle || access.size != 1 || name == ata::data) {
+            return false;
+        }
+        if (!access.write) {
+            return give(x86::in(access.port));
+        }
+        if (name == ata::command) {
+            const bool awaits = ata::kind_of(rax).is_dma && (engine_ & engine_start) == 0;
+            if (awaits) {
+                take_command(boot_cpu, rax); // Its CPU is the one that starts the engine.
+            }
+            return awaits;
+        }
+        task_.write(static_cast<ata::Register>(name), rax);
+        x86::out(access.port, rax);
+        return true;
+    }
+    if (access.port == ports_.control.start) {
+        return (phase_ != Phase::running || request_.seen_by == 0) && access.size == 1 &&
+               !access.write && give(read_status(boot_cpu, access.port));
+    }
+    const u64 offset = access.port - ports_.engine.start;
+    if (offset == engine_command && access.size == 1) {
+        if (!access.write) {
+            return give(engine_);
+        }
+        if ((rax & engine_start) == 0) {
+            stop_engine(rax & engine_to_memory);
+            return true;
+        }
+    } else if (offset == engine_table.start && access.size == engine_table.size && access.write) {
+        guest_table_ =
+            std::bit_cast<decltype(guest_table_)>(static_cast<u32>(rax) & -table_alignment);
+        return true;
+    }
+    return false;
+}
+
+void IdeChannel::stop_engine(u8 direction) {
+    engine_ = direction;
+    x86::out(ports_.engine.start + engine_command, direction);
+}
+
+// The guest need not have looked at the status.
+bool IdeChannel::is_free(CpuId cpu) {
+    if (phase_ == Phase::running) [[unlikely]] {
+        notice(cpu, x86::in(ports_.control.start));
+    }
+    return phase_ == Phase::idle;
+}
+
+void IdeChannel::notice(CpuId cpu, u8 status) {
+    if (phase_ == Phase::running && (status & (busy | data_request)) == 0) {
+        const bool engine_failed =
+            kind_.is_dma && (x86::in(ports_.engine.start + engine_status) & engine_error) != 0;
+        // No device answers with a status of zero.
+        end(cpu, (status & (error | fault)) == 0 && status != 0 && !engine_failed);
+    }
+}
+
+[[gnu::noinline]] void IdeChannel::end(CpuId cpu, bool succeeded) {
+    phase_ = Phase::idle;
+    disks_.end(cpu, request_, succeeded);
+}
+
+[[gnu::noinline]] void IdeChannel::take_command(CpuId cpu, u8 code) {
+    kind_ = ata::kind_of(code);
+    if (!kind_.op) {
+        x86::out(ports_.task.start + ata::command, code);
+        return;
+    }
+    const bool has_place = kind_.op == Op::read || kind_.op == Op::write;
+    const auto sector = has_place ? task_.sector(kind_.is_48_bit) : std::nullopt;
+    request_.device = first_device_ + ((task_.last(ata::device) & ata::second_device) != 0 ? 1 : 0);
+    request_.op = has_place && !sector ? Op::other : *kind_.op;
+    request_.command = code;
+    request_.sector = sector.value_or(0);
+    request_.sectors = has_place ? task_.sectors(kind_.is_48_bit) : 0;
+    request_.memory = {};
+    request_.cpu = cpu;
+    direction_ = kind_.op == Op::read ? engine_to_memory : 0;
+
+    phase_ = kind_.is_dma ? Phase::awaiting : Phase::held;
+    if (!kind_.is_dma) {
+        disks_.submit(request_);
+    } else if ((engine_ & engine_start) != 0) {
+        submit_with_table(cpu);
+    }
+}
+
+// A request has one table: once it is stopped, its engine does not start again.
+void IdeChannel::take_engine_command(CpuId cpu, u8 value) {
+    if ((value & engine_start) == 0) {
+        stop_engine(value);
+    } else if ((std::exchange(engine_, value) & engine_start) != 0) {
+        return;
+    } else if (phase_ == Phase::awaiting) {
+        submit_with_table(cpu);
+    } else if ((is_free(cpu) || (phase_ == Phase::running && !kind_.is_dma)) &&
+               copy_table(cpu, std::nullopt)) {
+        start_engine(value & engine_to_memory);
+    }
+}
+
+[[gnu::noinline]] void IdeChannel::submit_with_table(CpuId cpu) {
+    phase_ = Phase::held;
+    if (!copy_table(cpu, request_.sectors * sector_size)) {
+        carry_out(request_, Verdict::fail);
+        return;
+    }
+    request_.memory = table_.regions();
+    request_.cpu = cpu;
+    disks_.submit(request_);
+}
+
+[[gnu::noinline]] bool IdeChannel::copy_table(CpuId cpu, std::optional<u64> size) {
+    x86::out(ports_.engine.start + engine_command, 0);
+    const auto address = std::bit_cast<u32>(guest_table_);
+    if (table_.copy(address, size)) {
+        return true;
+    }
+    reporter_.alert(cpu, AlertKind::disk_dma,
+                    "a disk transfer was refused: its table is too short, or leads outside the "
+                    "guest's RAM",
+                    address);
+    return false;
+}
+
+void IdeChannel::start_engine(u8 direction) const {
+    x86::out(ports_.engine.start + engine_table.start, table_.address(), engine_table.size);
+    x86::out(ports_.engine.start + engine_command, direction);
+    x86::out(ports_.engine.start + engine_command, direction | engine_start);
+}
+
+void IdeChannel::carry_out(Request& request, Verdict verdict) {
+    if (own_) {
+        after_own_ = verdict;
+        return;
+    }
+    phase_ = Phase::running;
+    ata::TaskFile task = task_;
+    const bool has_place = request.op == Op::read || request.op == Op::write;
+    if (verdict == Verdict::pass &&
+        (!has_place || request.sector == task.sector(kind_.is_48_bit) ||
+         task.set_place(request.sector, request.sectors, kind_.is_48_bit))) {
+        issue(task, request.command, kind_.is_48_bit);
+        if ((engine_ & engine_start) != 0 && (kind_.is_dma || copy_table(request.cpu, {}))) {
+            start_engine(kind_.is_dma ? direction_ : engine_ & engine_to_memory);
+        }
+        return;
+    }
+    const bool succeeds = verdict == Verdict::complete && (kind_.is_dma || !has_place);
+    task.write(ata::features, 0);
+    issue(task, succeeds ? ata::check_power_mode : ata::nop, false);
+}
+
+// All registers are written anew, since the device changes them as it works.
+void IdeChannel::issue(const ata::TaskFile& task, u8 code, bool is_48_bit) const {
+    const u16 base = ports_.task.start;
+    x86::out(base + ata::device, task.last(ata::device));
+#pragma GCC unroll 5
+    for (const ata::Register name :
+         {ata::features, ata::count, ata::lba_low, ata::lba_middle, ata::lba_high}) {
+        if (is_48_bit) {
+            x86::out(base + name, task.earlier(name));
+        }
+        x86::out(base + name, task.last(name));
+    }
+    x86::out(base + ata::command, code);
+}
+
+// By PIO, which every device can do in any mode, and with the device's interrupt off.
+void IdeChannel::read(const Request&, const OwnRead& own) {
+    own_ = own;
+    const u32 sectors = own.buffer.size() / sector_size;
+    ata::TaskFile task = task_;
+    const bool is_48_bit = own.sector + sectors >= bit(28);
+    x86::out(ports_.control.start, control_ | ata::control::no_interrupt);
+    const bool fits = task.set_place(own.sector, sectors, is_48_bit);
+    issue(task, !fits ? ata::nop : is_48_bit ? ata::read_sectors_48 : ata::read_sectors, is_48_bit);
+    disks_.poll_by(now() + clock_.microseconds(poll_microseconds));
+}
+
+void IdeChannel::poll() {
+    for (unsigned count = 0; own_ && count < sectors_a_poll; ++count) {
+        x86::in(ports_.control.start); // The status is not valid for the first 400 ns.
+        const u8 status = x86::in(ports_.task.start + ata::command);
+        if ((status & busy) != 0) {
+            break;
+        }
+        if ((status & (data_request | error | fault)) != data_request || own_->buffer.empty()) {
+            end_own_read(own_->buffer.empty() && (status & (data_request | error | fault)) == 0);
+            return;
+        }
+        x86::in_words(ports_.task.start, own_->buffer.first(sector_size));
+        own_->buffer = own_->buffer.subspan(sector_size);
+    }
+    if (own_) {
+        disks_.poll_by(now() + clock_.microseconds(poll_microseconds));
+    }
+}
+
+void IdeChannel::end_own_read(bool succeeded) {
+    OwnRead::Reader* reader = own_ ? own_->reader : nullptr;
+    own_.reset();
+    x86::out(ports_.control.start, control_);
+    if (const auto verdict = std::exchange(after_own_, std::nullopt)) {
+        carry_out(request_, *verdict);
+    } else if (reader != nullptr) {
+        reader->own_read_ended(succeeded);
+    }
+}
+
+} // namespace uw::disk
