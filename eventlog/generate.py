@@ -32,6 +32,7 @@ KINDS = {
     "strings": Kind("std::string_view", "put_text", bounded=True),
     "numbers": Kind("std::span<const uint64_t>", "put_numbers", bounded=True),
     "bytes": Kind("std::span<const uint8_t>", "put_bytes", bounded=True),
+    "choice": Kind("", "put_choice"),
     "rows": Kind("std::span<const uint8_t>", "put_bytes", bounded=True),
     "counts": Kind("std::span<const Named>", "put_named", bounded=True),
     "registers": Kind("std::span<const Named>", "put_named", bounded=True),
@@ -54,6 +55,7 @@ class Field:
     max: int | None = None
     optional: bool = False
     columns: list["Field"] | None = None
+    names: list[str] | None = None
 
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> "Field":
@@ -61,6 +63,8 @@ class Field:
         return cls(**entry, columns=columns or None)
 
     def __post_init__(self) -> None:
+        if (self.kind == "choice") != bool(self.names):
+            raise SchemaError(f"`{self.name}`: a choice has `names`, and no other")
         if (self.kind == "rows") != bool(self.columns):
             raise SchemaError(f"`{self.name}`: rows have `columns`, and no others")
         if self.name in READERS_FIELDS:
@@ -117,18 +121,21 @@ def cpp_name(name: str) -> str:
 
 
 def cpp_fields(fields: list[Field]) -> str:
-    rows = members = writes = ""
+    types = members = writes = ""
     for field in fields:
         kind = KINDS[field.kind]
         bound = f", {field.max}" if kind.bounded else ""
-        members += f"{kind.cpp_type} {field.name}{{}}; // {field.kind}{bound}\n"
+        name = cpp_name(field.name)
+        members += f"{kind.cpp_type or name} {field.name}{{}}; // {field.kind}{bound}\n"
         writes += f"    {kind.writer}(sink, this->{field.name}{bound});\n"
+        if field.names:
+            enumerators = ", ".join(field.names).replace("-", "_")
+            types += f"enum class {name} : uint8_t {{ {enumerators} }};\n\n"
         if field.columns:
-            name = cpp_name(field.name)
-            rows += f"struct {name} {{\n{cpp_fields(field.columns)}}};\n"
-            rows += f"using {name}Rows = Rows<{name}{bound}>;\n\n"
+            types += f"struct {name} {{\n{cpp_fields(field.columns)}}};\n"
+            types += f"using {name}Rows = Rows<{name}{bound}>;\n\n"
     body = f"""\
-{rows}{members}
+{types}{members}
 template <class Sink>
 constexpr void write([[maybe_unused]] Sink& sink) const {{
 {writes}}}
@@ -167,6 +174,7 @@ def table_fields(fields: list[Field]) -> str:
     return ", ".join(
         f"`{field.name}` {field.kind}"
         + (f"({field.max})" if field.max else "")
+        + (f" of {'/'.join(field.names)}" if field.names else "")
         + (f" of [{table_fields(field.columns)}]" if field.columns else "")
         for field in fields
     )

@@ -1,8 +1,11 @@
 // Wires the services into the hypervisor image.
+#include "introspect/cache/service.hpp"
+#include "introspect/disk/service.hpp"
 #include "introspect/hidden/service.hpp"
 #include "introspect/names/service.hpp"
 #include "introspect/probes/service.hpp"
 #include "introspect/processes/service.hpp"
+#include "introspect/scheduler/service.hpp"
 
 namespace uw {
 namespace {
@@ -11,12 +14,18 @@ constinit processes::ProcessService process_service;
 constinit probes::ProbeService probe_service;
 constinit names::NameService name_service{process_service, probe_service};
 constinit hidden::HiddenService hidden_service{process_service, name_service};
+constinit disk::DiskService disk_service{process_service};
+constinit cache::CacheService cache_service{process_service};
+constinit scheduler::SchedulerService scheduler_service{process_service};
 
 constexpr auto services = std::to_array<Service*>({
     &process_service,
     &probe_service,
     &name_service,
     &hidden_service,
+    &disk_service,
+    &cache_service,
+    &scheduler_service,
 });
 
 } // namespace

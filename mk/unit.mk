@@ -14,6 +14,9 @@ UNIT_SOURCES_introspect := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/order
     $(ZYDIS_SOURCES) $(addprefix introspect/hidden/,inflater.cpp report.cpp spin_site.cpp) \
     $(addprefix introspect/processes/,tracker.cpp user_mappings.cpp) \
     $(addprefix introspect/probes/,fetch_job.cpp interpreter.cpp program.cpp traps.cpp values.cpp)
+UNIT_SOURCES_disk := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp \
+    $(addprefix hv/disk/,ata.cpp disks.cpp ide_channel.cpp region_table.cpp) \
+    $(addprefix introspect/cache/,ext.cpp frames.cpp partitions.cpp runs.cpp survey.cpp volume.cpp)
 
 UNIT_SUITES := $(notdir $(patsubst %/,%,$(sort $(dir $(wildcard tests/unit/*/*.cpp)))))
 

@@ -13,6 +13,11 @@ bool ProcessService::start(Hypervisor& hypervisor) {
     return !cpus.empty() && tracker_ != nullptr && tracker_->start();
 }
 
+void ProcessService::stop() {
+    tracker_->forget_all();
+    is_on_ = false;
+}
+
 void ProcessService::join(Cpu& cpu) {
     cpu.vcpu().track_roots(true);
     cpu.vcpu().track_idle(

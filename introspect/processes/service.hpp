@@ -11,7 +11,8 @@ public:
     const char* name() const override { return "processes"; }
 
     bool start(Hypervisor& hypervisor) override;
-    void stop() override { tracker_->forget_all(); }
+    void begin() override { is_on_ = true; }
+    void stop() override;
     Outcome obey(Order& order) override { return order.offer<orders::Spaces>(*this); }
     void join(Cpu& cpu) override;
     void leave(Cpu& cpu) override;
@@ -21,6 +22,7 @@ public:
 
     Outcome carry_out(const orders::Spaces& wanted, Order& order);
 
+    bool is_on() const { return is_on_; }
     Space space_on(CpuId cpu) { return tracker_->space_on(cpu); }
     Tracker& tracker() { return *tracker_; }
 
@@ -32,6 +34,7 @@ private:
 
     Hypervisor* hypervisor_ = nullptr;
     Tracker* tracker_ = nullptr;
+    bool is_on_ = false;
 };
 
 } // namespace uw::processes

@@ -70,6 +70,7 @@ public:
     }
 
     Space* oldest() const { return oldest_; }
+    Space* youngest() const { return youngest_; }
 
     // For going through all spaces in portions.
     template <class Visit>

@@ -66,6 +66,15 @@ public:
         }
     }
 
+    // Goes from the youngest space to the oldest, until `is_it(space)`.
+    template <class Test>
+    void find_youngest(Test is_it) {
+        const Locked locked(lock_);
+        for (const Space* space = spaces_.youngest(); space != nullptr && !is_it(*space);) {
+            space = space->older;
+        }
+    }
+
     // Copies live spaces, from a cursor on, for as long as they fit. Returns the next cursor, or 0
     // after the last space. A space that lives throughout is listed exactly once, unless more
     // spaces share its bucket than a listing holds, and one of them ends meanwhile.

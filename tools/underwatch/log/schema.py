@@ -49,6 +49,8 @@ READERS: dict[str, Callable[[Cursor], Any]] = {
 
 
 def _reader(field: dict[str, Any]) -> Callable[[Cursor], Any]:
+    if names := field["names"]:
+        return lambda cursor: names[at] if (at := cursor.number()) < len(names) else "unknown"
     if field["kind"] != "rows":
         return READERS[field["kind"]]
     columns = [(column["name"], _reader(column)) for column in field["columns"]]

@@ -16,8 +16,21 @@ if TYPE_CHECKING:
     from underwatch.orders.owner import Owner
 
 # With whether each starts as on.
-SERVICES = {"processes": True, "probes": False, "names": False, "hidden": False}
-NEEDS = {"names": ("processes", "probes"), "hidden": ("processes",)}
+SERVICES = {
+    "processes": True,
+    "probes": False,
+    "names": False,
+    "hidden": False,
+    "disk": False,
+    "cache": False,
+    "scheduler": False,
+}
+NEEDS = {
+    "names": ("processes", "probes"),
+    "hidden": ("processes",),
+    "disk": ("processes",),
+    "scheduler": ("processes",),
+}
 DEFAULT_MAX_ARGUMENTS = 4096
 MAX_ARGUMENTS = 6144
 KERNEL_PATIENCE = 20  # seconds

@@ -1,0 +1,72 @@
+#include "introspect/cache/liveness.hpp"
+
+#include <bit>
+
+namespace uw::cache {
+
+Liveness::Bit Liveness::bit_for(Place place) {
+    const Volume* volume = volumes_.at(place);
+    if (volume == nullptr || volume->groups.size() == 0) {
+        return {};
+    }
+    const ext::Layout& layout = volume->layout;
+    const u64 block = volume->block_at(place.sector);
+    if (block < layout.first_block || block >= layout.blocks) {
+        return {};
+    }
+    const u64 counted = block - layout.first_block;
+    return {&volume->groups[counted / layout.blocks_a_group], counted % layout.blocks_a_group};
+}
+
+bool Liveness::is_clear(const Group& group, u64 index) const {
+    const u8 byte = memory_.load<u8>({group.cached_at + index / 8}).value_or(0xff);
+    return (byte & bit(index % 8)) == 0;
+}
+
+bool Liveness::is_free(Place place) {
+    const Bit found = bit_for(place);
+    if (found.group == nullptr) {
+        return swap_.is_free(place);
+    }
+    return found.group->cached_at != 0 && is_clear(*found.group, found.index);
+}
+
+void Liveness::learn(Group& group, Physical address, bool has_changed) {
+    if (const auto frame = frames_.index_of(address)) {
+        frames_.mark(*frame, true);
+        group.cached_at = address.value;
+        group.has_changed = has_changed;
+        group.is_from_journal = false;
+    }
+}
+
+void Liveness::check_in_use(Place place) {
+    if (Group* group = bit_for(place).group; group != nullptr && is_free(place)) {
+        group->cached_at = 0;
+    }
+}
+
+// Blocks are taken and freed one at a time, or a word of them at once.
+bool Liveness::is_bitmap_change(Physical address, u64 before, u64 after) {
+    const u64 changed = before ^ after;
+    const unsigned half = static_cast<u32>(changed) != 0 ? 0 : 32;
+    const auto word = static_cast<u32>(after >> half);
+    const bool is_plausible =
+        std::has_single_bit(changed) || after == 0 || after == ~u64{0} ||
+        ((changed & ~(low_bits(32) << half)) == 0 && (word == 0 || word == ~u32{0}));
+    bool is_inside = false;
+    for_each_in(frames_.index_of(address).value_or(0), [&](const Volume& volume, size_t index) {
+        is_inside =
+            is_inside ||
+            Range{volume.groups[index].cached_at, volume.layout.block_size}.contains(address.value);
+    });
+    return is_plausible || !is_inside;
+}
+
+void Liveness::lose(Frames::Index frame) {
+    for_each_in(frame,
+                [](const Volume& volume, size_t index) { volume.groups[index].cached_at = 0; });
+    frames_.mark(frame, false);
+}
+
+} // namespace uw::cache

@@ -1,0 +1,17 @@
+// Where a page's content lies on a disk.
+#pragma once
+
+#include "hv/disk/request.hpp"
+
+namespace uw::cache {
+
+inline constexpr u64 sectors_a_page = page_size / disk::sector_size;
+
+struct Place {
+    u32 device = 0;
+    u64 sector = 0;
+
+    bool operator==(const Place&) const = default;
+};
+
+} // namespace uw::cache
