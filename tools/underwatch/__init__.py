@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from underwatch.attachment import Attachment, attach
+    from underwatch.cache import estimate_working_set, simulate_cache
     from underwatch.emulator.agent import CommandError, Result
     from underwatch.emulator.errors import MachineError, MachineTimeoutError
     from underwatch.errors import UnderwatchError
@@ -35,9 +36,11 @@ __all__ = [
     "UnderwatchError",
     "attach",
     "connect",
+    "estimate_working_set",
     "find_hidden",
     "read_log",
     "read_reports",
+    "simulate_cache",
 ]
 
 # Imported on first use: the build runs `underwatch.sources` before any dependency is installed.
@@ -49,6 +52,7 @@ _HOMES = (
     "emulator.agent",
     "guest",
     "hidden",
+    "cache",
     "sockets",
     "machine",
 )

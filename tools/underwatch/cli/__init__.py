@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from underwatch.cli import (
+    cache,
     control,
     dump,
     gdbserver,
@@ -40,6 +41,7 @@ _COMMANDS = (
     *(control.enable, control.disable, control.pause, control.resume, control.regs),
     *(memory.read, memory.write, memory.search, memory.hash),
     *(dump.dump, profile.profile, mount.mount, gdbserver.gdbserver),
+    *(cache.working_set, cache.cache_sim),
     *(respond.kill, respond.freeze, respond.thaw),
 )
 for _command in _COMMANDS:

@@ -13,6 +13,12 @@ from underwatch.text import printable
 _MAX_WARNINGS = 20
 _WHEN = "seconds since boot, or a date such as 2026-01-31T12:00:00Z"
 
+LogsArgument = Annotated[
+    list[Path], typer.Argument(metavar="LOG...", help="Logs, or bare captures of the port.")
+]
+SinceOption = Annotated[str | None, typer.Option(metavar="WHEN", help=f"From {_WHEN}.")]
+UntilOption = Annotated[str | None, typer.Option(metavar="WHEN", help=f"Up to {_WHEN}.")]
+
 # ASCII alone, so that no guest text can steer a terminal.
 _encode = json.JSONEncoder(ensure_ascii=True, check_circular=False).encode
 
@@ -22,17 +28,15 @@ def json_line(event: Event) -> str:
 
 
 def events(
-    logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG...", help="Logs, or bare captures of the port.")
-    ],
+    logs: LogsArgument,
     types: Annotated[
         list[str] | None,
         typer.Option(
             "--type", metavar="T", help="A type, a glob or a prefix such as `process`; repeatable."
         ),
     ] = None,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"From {_WHEN}.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Up to {_WHEN}.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
 ) -> None:
     """Print the events of logs as JSON Lines."""
     damage = 0

@@ -10,7 +10,16 @@ from underwatch.log import Event, Notice
 from underwatch.log.event import COMMON_FIELDS, counted
 from underwatch.text import printable
 
-_UNSHOWN = ("heartbeat", "stats", "census", "census.list", "census.mismatch", "inflation.patch")
+_UNSHOWN = (
+    "heartbeat",
+    "stats",
+    "census",
+    "census.list",
+    "census.mismatch",
+    "inflation.patch",
+    "cache.promote",
+    "cache.evict",
+)
 _COMMON_FIELDS = (*COMMON_FIELDS, "severity")
 _STYLES = {
     "process.start": "green",
@@ -20,6 +29,10 @@ _STYLES = {
     "lost": "yellow",
 }
 _VIEWS = {"report": "the guest's report", "tasks": "the kernel's task list"}
+_UNKNOWNS = {
+    "journal": "writes to a journal cannot be told apart",
+    "liveness": "freed blocks may count as evictions",
+}
 _INDENT = " " * 20
 _MIB = 1 << 20
 
@@ -89,6 +102,17 @@ def _inflation(event: Event) -> str:
     return f"ended ({event.cause})"
 
 
+def _disk_io(event: Event) -> str:
+    place = f" {event.sector}+{event.sectors}" if event.sectors else ""
+    notes = "".join(f" [{flag}]" for flag in ("pio", "failed") if event.get(flag))
+    return f"space {event.space:<5} device {event.device} {event.op}{place}{notes}"
+
+
+def _volume(event: Event) -> str:
+    limits = "".join(f"; {_UNKNOWNS.get(name, name)}" for name in event.unknown)
+    return f"device {event.device} from sector {event.sector}: {event.content}{limits}"
+
+
 def _fields(event: Event) -> str:
     return "  ".join(f"{key} {value}" for key, value in event.items() if key not in _COMMON_FIELDS)
 
@@ -107,6 +131,8 @@ _DESCRIBERS: dict[str, Callable[[Event], str]] = {
     "hidden.detected": _detected,
     "hidden.identified": _identified,
     "inflation": _inflation,
+    "disk.io": _disk_io,
+    "cache.volume": _volume,
     "lost": _lost,
     "panic": lambda event: event.reason,
     "shutdown": lambda event: event.cause,
