@@ -176,11 +176,11 @@ def test_lost_counts_equal_what_is_absent_and_are_no_damage(log, steps):
 
 
 def test_a_newer_log_gives_what_is_known_and_says_so_once(log):
-    newer = [vital(1, 4, varint(5) + b"more", 3), vital(2, 999, b"?", 3), vital(3, 999, b"?", 3)]
-    events, notices = read(log, b"".join([Script().wire(), *newer, vital(4, 4, varint(6), 3)]))
+    newer = [vital(1, 4, varint(5) + b"more", 4), vital(2, 999, b"?", 4), vital(3, 999, b"?", 4)]
+    events, notices = read(log, b"".join([Script().wire(), *newer, vital(4, 4, varint(6), 4)]))
     assert [event.get("exits") for event in events] == [None, 5, 6]
     assert len(notices) == 2
-    assert "format version 3" in notices[0]
+    assert "format version 4" in notices[0]
     assert "unknown type 999" in notices[1]
 
 
@@ -195,7 +195,7 @@ def test_nonsense_under_a_right_checksum_costs_no_other_event(log, type_id, fiel
     assert events[-1].exits == 77
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_frozen_sample_of_each_version_reads_as_it_always_did(version):
     expected = (SAMPLES / f"version-{version}.jsonl").read_text().splitlines()
     assert read(SAMPLES / f"version-{version}.uwlog") == (list(map(json.loads, expected)), [])
