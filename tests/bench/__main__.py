@@ -90,6 +90,36 @@ def measure_inspection(say):
     ]
 
 
+def measure_cache(say):
+    say("the cache")
+
+    def overhead(workload):
+        runs = []
+        for switch in (machine.disable, machine.enable):
+            switch("cache")
+            sh(machine, f"echo 3 > /proc/sys/vm/drop_caches; {workload}; sleep 2")
+            runs.append(costs.run_between_marks(machine, workload))
+        return 100 * (runs[1].modelled_ticks / runs[0].modelled_ticks - 1)
+
+    with machine_with_programs(memory=256) as machine:
+        pages = sum(map(len, machine.memory_map())) // 4096
+        before = machine.status()["pool_used"]
+        machine.enable("cache")
+        sh(machine, "pages read /dev/sda3 300 0; pages write /tmp/file 32 1")
+        taken = machine.status()["pool_used"] - before
+        reading, writing = "pages read /tmp/file 32 1", "pages write /tmp/file 32 1"
+        roomy = overhead(reading), overhead(writing)
+        sh(machine, "echo 3 > /proc/sys/vm/drop_caches; pages balloon - 16 1")
+        thrashing = overhead(reading), overhead(writing)
+    return [
+        Row("`cache` on a file that fits, read, in %", roomy[0]),
+        Row("The same, overwritten", roomy[1]),
+        Row("`cache` on a file that thrashes, read, in %", thrashing[0]),
+        Row("The same, overwritten", thrashing[1]),
+        Row("`cache`, bytes a guest page", taken / pages, target=costs.MAX_CACHE_BYTES_A_PAGE),
+    ]
+
+
 def measure_tracking(say):
     options = {"package": COMPILER, "copy": [(BUILD / "mbedtls", "/mbedtls")]}
     say("the bare machine, and KVM in it")
@@ -97,6 +127,7 @@ def measure_tracking(say):
         bare_cpuid = [costs.cpuid_ticks(machine, leaf) for leaf in CPUID_LEAVES]
         bare_withheld = costs.bytes_withheld(machine)
         bare = compile_cost(machine, native=True)
+        bare_read = costs.ticks_for_a_read(machine)
         kvm_cpuid = [costs.kvm_cpuid_ticks(machine, leaf) for leaf in CPUID_LEAVES]
     say("Underwatch")
     with costs.machine_to_measure(**options) as machine:
@@ -104,6 +135,10 @@ def measure_tracking(say):
         exits = costs.exits_for_system_calls(machine)
         reserved, withheld = costs.reserved_bytes(machine), costs.bytes_withheld(machine)
         watched = compile_cost(machine, native=False)
+        read = costs.ticks_for_a_read(machine)
+        machine.enable("disk")
+        with_disk = compile_again(machine)
+        machine.disable("disk")
         machine.enable("hidden")
         detecting = compile_again(machine)
     say("boots")
@@ -132,6 +167,13 @@ def measure_tracking(say):
             100 * (detecting.modelled_ticks / bare.modelled_ticks - 1),
             target=100 * costs.MAX_DETECTION_OVERHEAD,
         ),
+        Row(
+            "The same with `disk`",
+            100 * (with_disk.modelled_ticks / bare.modelled_ticks - 1),
+            target=100 * costs.MAX_DISK_OVERHEAD,
+        ),
+        Row("A 64 KiB read, instructions", read, bare_read),
+        Row("Of which for mediation", read - bare_read, target=costs.MAX_TICKS_TO_MEDIATE),
         Row("MiB reserved", reserved / MIB, target=costs.MAX_RESERVED / MIB),
         Row(
             "MiB that Linux sees gone",
@@ -162,7 +204,7 @@ def main():
     def say(step):
         print(f"measuring {step}", file=sys.stderr, flush=True)
 
-    rows = measure_tracking(say) + measure_inspection(say)
+    rows = measure_tracking(say) + measure_cache(say) + measure_inspection(say)
     RESULTS.write_text(json.dumps([row._asdict() for row in rows], indent=2) + "\n")
     Console(width=100).print(table_of(rows))
     return int(any(row.missed for row in rows))

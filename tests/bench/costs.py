@@ -16,6 +16,9 @@ MAX_CPUID_TICKS = 150
 MAX_EXITS_FOR_CALLS = 2_000
 MAX_OVERHEAD = 0.01
 MAX_DETECTION_OVERHEAD = 0.005
+MAX_DISK_OVERHEAD = 0.01
+MAX_TICKS_TO_MEDIATE = 5_000
+MAX_CACHE_BYTES_A_PAGE = 16
 MAX_RESERVED = 16 << 20
 MAX_TICKS_TO_NAME = 10_000
 MAX_CACHED_ATTACH_BYTES = 64_000
@@ -88,6 +91,12 @@ def run_without_idling(machine, command, *, native):
     return Run(int(ticks), 0 if native else _between_marks(machine, "run").exits)
 
 
+def run_between_marks(machine, command):
+    """Its ticks include any wait for the emulated disk, which moves 1 GB a second."""
+    sh(machine, f"{PROGRAMS}/costs run {command}")
+    return _between_marks(machine, "run")
+
+
 def ticks_to_name_an_exec(machine, *, count=1000, spins=0):
     """All that `names` adds, the sending of its events too. `spins` gives a slow link the time."""
 
@@ -105,6 +114,11 @@ def ticks_to_name_an_exec(machine, *, count=1000, spins=0):
     sizes = [sum(len(argument) + 1 for argument in event.argv) for event in execs]
     assert sizes.count(ARGUMENT_BYTES) == count
     return (named.modelled_ticks - without.modelled_ticks) / count
+
+
+def ticks_for_a_read(machine):
+    """Of 64 KiB, past the cache. The sleep outlasts the hypervisor's polling for orders."""
+    return int(sh(machine, f"sleep 2; {PROGRAMS}/read-cost /dev/sda 1000"))
 
 
 def link_bytes(machine, work):

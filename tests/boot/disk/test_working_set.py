@@ -1,0 +1,75 @@
+"""What one run says of more memory and of a second cache, against runs with more memory."""
+
+import json
+import math
+
+import pytest
+
+from tests.boot.disk.images import make_disk, make_file_system
+from tests.boot.guest import catch_up, machine_with_programs, sh
+from tests.python.log.encoder import underwatch
+
+LEFT, SIZE = 16, 48  # MiB: what a balloon leaves free, and what the workloads use.
+TOLERANCE = 0.15
+REMNANT = 0.02  # Of the reads, at which thrashing has ended.
+
+WORKLOADS = {
+    "file in sequence": "read /mnt/file",
+    "file at random": "pick /mnt/file",
+    "device in sequence": "read /dev/sdb2",
+    "device at random": "pick /dev/sdb2",
+    "memory in sequence": "allocate -",
+    "memory at random": "touch -",
+}
+
+
+@pytest.fixture(scope="module", params=["6.1", "6.12"])
+def rig(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("working-set")
+    image, log = folder / "disk.img", folder / "log"
+    make_file_system(image, make_disk(image, "gpt", [100, SIZE, 128])[0], "ext4")
+    options = {"kernel": request.param, "disk": image, "log": log, "lossless": True}
+    with machine_with_programs(memory=192, disable="processes", **options) as machine:
+        sh(machine, f"mount /dev/sdb1 /mnt; pages write /mnt/file {SIZE} 1; mkswap /dev/sdb3")
+        kib_read(machine, "read /mnt/file", 0)  # Shrinks what the boot left behind.
+        yield machine, log
+
+
+def kib_read(machine, workload, extra):
+    """With that much more memory. Only anonymous memory gets swap."""
+    swap = "swapon /dev/sdb3" if workload.endswith("-") else ":"
+    balloon = f"sync; echo 3 > /proc/sys/vm/drop_caches; pages balloon - {LEFT + extra} 1"
+    end = "killall pages; swapoff /dev/sdb3 || :; while pidof pages >&2; do usleep 10000; done"
+    return int(sh(machine, f"{balloon}; {swap}; pages {workload} {SIZE} 1; {end}"))
+
+
+def ask(command, log, since, *options):
+    return json.loads(underwatch(command, log, "--since", since, "--json", *options).stdout)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_estimate_is_near_what_larger_memories_show(rig, name):
+    machine, log = rig
+    machine.enable("cache")
+    since = catch_up(machine).time
+    thrashing = kib_read(machine, WORKLOADS[name], 0)
+    catch_up(machine)
+    machine.disable("cache")
+    estimate = ask("working-set", log, since)["extra_mib"]
+
+    # The memory that ends the thrashing must lie between these two.
+    short, enough = math.ceil(estimate / (1 + TOLERANCE)), math.floor(estimate / (1 - TOLERANCE))
+    remnants = [kib_read(machine, WORKLOADS[name], extra) / thrashing for extra in (short, enough)]
+    ratios = {row["mib"]: row for row in ask("cache-sim", log, since, "--sizes", "40,64")}
+    print(
+        f"\n{name}: {estimate} MiB; {remnants[0]:.0%} remain with {short},",
+        f"{remnants[1]:.0%} with {enough};",
+        *(f"{mib}: {row['demand']:.0%}/{row['eviction']:.0%}" for mib, row in ratios.items()),
+    )
+    assert remnants[0] > REMNANT >= remnants[1]
+
+    # Where the data fits in both caches together but in neither alone, and where it fits anyway.
+    if not name.startswith("memory"):
+        assert ratios[40]["eviction"] > ratios[40]["demand"] + 0.1
+        assert ratios[64]["eviction"] == pytest.approx(ratios[64]["demand"], abs=0.05)
