@@ -6,7 +6,7 @@ mkdir -p /tmp/.cache
 cp /bin/busybox /tmp/.cache/sleep
 /tmp/.cache/sleep 1000 &
 mount -t tmpfs none /proc/$!
-echo "The guest's own ps shows $(ps -o pid | grep -cx " *$!") processes with pid $!."
+echo "The guest's own ps shows $(ps | grep -c "^ *$! ") processes with pid $!."
 
 sleep 40
 uw mark "It was named from the kernel's list of tasks, and then detected by counting alone"
