@@ -155,9 +155,8 @@ void Hypervisor::report_boot() {
 void Hypervisor::keep_house() {
     reporter.adopt_link(boot_cpu);
     disks.look(); // The CPU that was to do so may have been stopped.
-    if (disks.disappoints_first_time()) {
-        reporter.alert(boot_cpu, AlertKind::unsupported,
-                       "no disk controller is mediated, so no disk request will be seen");
+    if (const auto warning = disks.take_warning(map.ram.back().end()); !warning.empty()) {
+        reporter.alert(boot_cpu, AlertKind::unsupported, warning);
     }
     for (Service* service : services) {
         service->keep_house();

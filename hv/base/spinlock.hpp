@@ -28,9 +28,8 @@ public:
         return next_.compare_exchange_strong(ticket, ticket + 1, std::memory_order_acquire);
     }
 
-    void unlock() {
-        serving_.store(serving_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
-    }
+    // Only the holder writes it, and a store releases on this processor, so no LOCK is needed.
+    void unlock() { asm volatile("incl %0" : "+m"(serving_) : : "memory"); }
 
 private:
     std::atomic<u32> next_{0};

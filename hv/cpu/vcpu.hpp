@@ -136,8 +136,8 @@ protected:
     ~Vcpu() = default;
 
     void count(ExitReason reason) {
-        volatile u64& counter = exit_counts_[static_cast<size_t>(reason)];
-        counter = counter + 1;
+        // In one instruction, so that another CPU reads a whole value.
+        asm("incq %0" : "+m"(exit_counts_[static_cast<size_t>(reason)]));
     }
 
     x86::Registers registers_;

@@ -71,14 +71,10 @@ Kind kind_of(u8 code) {
 }
 
 std::optional<u64> TaskFile::sector(bool is_48_bit) const {
-    u64 lower = 0;
-    u64 upper = 0;
-    for (unsigned shift = 0; const Register name : lba_registers) {
-        lower |= u64{last(name)} << shift;
-        upper |= u64{earlier(name)} << shift;
-        shift += 8;
-    }
-    upper = is_48_bit ? upper : top_of_28_bits.get(last(device));
+    const u64 lower = last(lba_high) << 16 | last(lba_middle) << 8 | last(lba_low);
+    const u64 upper = is_48_bit
+                          ? earlier(lba_high) << 16 | earlier(lba_middle) << 8 | earlier(lba_low)
+                          : top_of_28_bits.get(last(device));
     return (last(device) & by_lba) != 0 ? std::optional{upper << 24 | lower} : std::nullopt;
 }
 

@@ -16,6 +16,20 @@ std::optional<Disks::Numbers> Disks::add(Mediator& mediator, Numbers counts) {
     return std::exchange(next_, after);
 }
 
+std::string_view Disks::take_warning(u64 end_of_ram) {
+    if (!has_had_client_ || std::exchange(has_warned_, true)) {
+        return {};
+    }
+    if (mediators_.empty()) {
+        return "no disk controller is mediated, so no disk request will be seen";
+    }
+    const auto falls_short = [&](const Mediator* each) { return each->reach() < end_of_ram; };
+    return std::ranges::any_of(mediators_, falls_short)
+               ? "a disk controller cannot reach all RAM, so `cache` and a request's `space` can "
+                 "be wrong"
+               : "";
+}
+
 void Disks::submit(Request& request) {
     request.issued = now();
     request.next_stage = 0;

@@ -5,8 +5,9 @@
 #include "hv/base/static_vector.hpp"
 #include "hv/disk/request.hpp"
 
+#include <algorithm>
 #include <optional>
-#include <utility>
+#include <string_view>
 
 namespace uw::disk {
 
@@ -39,11 +40,9 @@ public:
     // controller is free. One at a time. The reader hears nothing once the request is let go.
     static void read(const Request& held, const OwnRead& own) { held.mediator->read(held, own); }
 
-    // True once, if a client has joined and no disk is mediated. Its silence must not pass for
-    // calm.
-    bool disappoints_first_time() {
-        return mediators_.empty() && has_had_client_ && !std::exchange(has_disappointed_, true);
-    }
+    // What keeps clients from seeing the truth on this machine, since their silence must not pass
+    // for calm. It is given once, after the first has joined, and is empty otherwise.
+    std::string_view take_warning(u64 end_of_ram);
 
     // For mediators. Each gets its first device number and slot, unless they have run out.
     struct Numbers {
@@ -51,6 +50,9 @@ public:
         size_t slot;
     };
     std::optional<Numbers> add(Mediator& mediator, Numbers counts);
+    bool has_clients() const {
+        return std::ranges::any_of(clients_, [](const Client* each) { return each != nullptr; });
+    }
     void submit(Request& request);
     void end(CpuId cpu, Request& request, bool succeeded);
 
@@ -61,7 +63,7 @@ private:
     std::atomic<Ticks> poll_due_{never};
     Numbers next_{};
     bool has_had_client_ = false;
-    bool has_disappointed_ = false;
+    bool has_warned_ = false;
     std::array<Client*, static_cast<size_t>(Stage::count)> clients_{};
     StaticVector<Mediator*, max_devices> mediators_;
 };

@@ -133,10 +133,7 @@ IdeChannel* Ide::with_data_port(u16 port) const {
     if (!disks_.lock.try_lock()) {
         return false;
     }
-    bool is_answered = false;
-    for (const Channel* each = channels_.begin(); each != channels_.end() && !is_answered; ++each) {
-        is_answered = each->mediator->answer_at_once(access, rax);
-    }
+    const bool is_answered = latest_ != nullptr && latest_->answer_at_once(access, rax);
     disks_.lock.unlock();
     return is_answered;
 }
@@ -200,6 +197,7 @@ bool Ide::write_byte(CpuId cpu, u16 port, u8 value) {
         IdeChannel& channel = *each.mediator;
         const IdeChannel::Ports& ports = channel.ports();
         if (ports.task.contains(port)) {
+            latest_ = &channel;
             if (const auto name = static_cast<ata::Register>(port - ports.task.start);
                 name != ata::data) {
                 channel.write_task(cpu, name, value);

@@ -56,6 +56,7 @@ private:
     Disks& disks_;
     Ports& ports_;
     StaticVector<Channel, 2 * max_controllers> channels_;
+    IdeChannel* latest_ = nullptr; // The one that the guest last wrote to answers at once.
 };
 
 } // namespace uw::disk

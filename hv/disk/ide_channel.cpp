@@ -3,6 +3,7 @@
 #include "hv/x86/instructions.hpp"
 
 #include <bit>
+#include <cstring>
 
 namespace uw::disk {
 namespace {
@@ -106,7 +107,7 @@ void IdeChannel::write_engine(CpuId cpu, unsigned offset, u8 value) {
 
 bool IdeChannel::answer_at_once(exits::PortAccess access, u64& rax) {
     const auto give = [&](u8 value) {
-        rax = (rax & ~u64{0xff}) | value;
+        std::memcpy(&rax, &value, sizeof value);
         return true;
     };
     const u64 name = access.port - ports_.task.start;
@@ -141,12 +142,27 @@ bool IdeChannel::answer_at_once(exits::PortAccess access, u64& rax) {
             stop_engine(rax & engine_to_memory);
             return true;
         }
-    } else if (offset == engine_table.start && access.size == engine_table.size && access.write) {
+        return start_unseen(rax & (engine_start | engine_to_memory));
+    }
+    if (offset == engine_table.start && access.size == engine_table.size && access.write) {
         guest_table_ =
             std::bit_cast<decltype(guest_table_)>(static_cast<u32>(rax) & -table_alignment);
         return true;
     }
     return false;
+}
+
+// A bad table is left to the ordinary way, which raises the alert.
+[[gnu::noinline]] bool IdeChannel::start_unseen(u8 value) {
+    if (phase_ != Phase::awaiting || disks_.has_clients() ||
+        !try_to_copy_table(request_.sectors * sector_size)) {
+        return false;
+    }
+    engine_ = value;
+    phase_ = Phase::running;
+    issue(task_, request_.command, kind_.is_48_bit);
+    start_engine(direction_);
+    return true;
 }
 
 void IdeChannel::stop_engine(u8 direction) {
@@ -187,7 +203,7 @@ void IdeChannel::notice(CpuId cpu, u8 status) {
     request_.device = first_device_ + ((task_.last(ata::device) & ata::second_device) != 0 ? 1 : 0);
     request_.op = has_place && !sector ? Op::other : *kind_.op;
     request_.command = code;
-    request_.sector = sector.value_or(0);
+    request_.sector = guest_sector_ = sector.value_or(0);
     request_.sectors = has_place ? task_.sectors(kind_.is_48_bit) : 0;
     request_.memory = {};
     request_.cpu = cpu;
@@ -226,16 +242,19 @@ void IdeChannel::take_engine_command(CpuId cpu, u8 value) {
     disks_.submit(request_);
 }
 
-[[gnu::noinline]] bool IdeChannel::copy_table(CpuId cpu, std::optional<u64> size) {
+bool IdeChannel::try_to_copy_table(std::optional<u64> size) {
     x86::out(ports_.engine.start + engine_command, 0);
-    const auto address = std::bit_cast<u32>(guest_table_);
-    if (table_.copy(address, size)) {
+    return table_.copy(std::bit_cast<u32>(guest_table_), size);
+}
+
+[[gnu::noinline]] bool IdeChannel::copy_table(CpuId cpu, std::optional<u64> size) {
+    if (try_to_copy_table(size)) {
         return true;
     }
     reporter_.alert(cpu, AlertKind::disk_dma,
                     "a disk transfer was refused: its table is too short, or leads outside the "
                     "guest's RAM",
-                    address);
+                    std::bit_cast<u32>(guest_table_));
     return false;
 }
 
@@ -254,7 +273,7 @@ void IdeChannel::carry_out(Request& request, Verdict verdict) {
     ata::TaskFile task = task_;
     const bool has_place = request.op == Op::read || request.op == Op::write;
     if (verdict == Verdict::pass &&
-        (!has_place || request.sector == task.sector(kind_.is_48_bit) ||
+        (!has_place || request.sector == guest_sector_ ||
          task.set_place(request.sector, request.sectors, kind_.is_48_bit))) {
         issue(task, request.command, kind_.is_48_bit);
         if ((engine_ & engine_start) != 0 && (kind_.is_dma || copy_table(request.cpu, {}))) {

@@ -54,6 +54,7 @@ public:
     void carry_out(Request& request, Verdict verdict) override;
     void read(const Request& held, const OwnRead& own) override;
     void poll() override;
+    u64 reach() const override { return RegionTable::reach; }
 
 private:
     enum class Phase : u8 {
@@ -71,6 +72,8 @@ private:
     void take_command(CpuId cpu, u8 code);
     void take_engine_command(CpuId cpu, u8 value);
     void submit_with_table(CpuId cpu);
+    bool start_unseen(u8 value);
+    bool try_to_copy_table(std::optional<u64> size);
     bool copy_table(CpuId cpu, std::optional<u64> size);
     void stop_engine(u8 direction);
     void start_engine(u8 direction) const;
@@ -86,6 +89,7 @@ private:
 
     // As the guest wrote them.
     ata::TaskFile task_;
+    u64 guest_sector_ = 0;
     u8 control_ = 0;
     u8 engine_ = 0;
     std::array<u8, engine_table.size> guest_table_{};

@@ -11,6 +11,8 @@ public:
     // Neither a table nor a region may cross a multiple of this.
     static constexpr u64 boundary = 0x1'0000;
 
+    static constexpr u64 reach = bit(32);
+
     using Descriptor = u64;
     static constexpr size_t capacity = boundary / sizeof(Descriptor);
 
@@ -26,6 +28,18 @@ public:
     std::span<const Range> regions() const { return {regions_.data(), count_}; }
 
 private:
+    // What remains of the guest's table.
+    struct Source {
+        u64 next;
+        u64 end;    // Of the RAM that it lies in.
+        u64 left;   // Bytes that are still wanted.
+        Range bank; // Of the latest region.
+    };
+
+    Range reachable_bank_of(u32 address) const;
+    std::optional<u64> take_plain_entries(Source& source);
+    bool take(u64 entry, Source& source);
+
     const GuestMemory& memory_;
     std::span<Descriptor, capacity> descriptors_;
     size_t count_ = 0;

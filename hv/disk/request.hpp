@@ -84,6 +84,9 @@ public:
     virtual void read(const Request& held, const OwnRead& own) = 0;
     virtual void poll() = 0;
 
+    // The address below which the controller can move data.
+    virtual u64 reach() const = 0;
+
 protected:
     ~Mediator() = default;
 };

@@ -42,6 +42,14 @@ bool GuestMemory::write(CpuId cpu, Physical address, std::span<const u8> data) {
            });
 }
 
+bool GuestMemory::clear_watched_page(Physical page, PageWatches::Watch own) {
+    if (!is_ram(page_at(page)) || !watches_.is_watched_only_by(own, page)) {
+        return false;
+    }
+    std::memset(pointer_to<u8>(page.page().value), 0, page_size);
+    return true;
+}
+
 void GuestMemory::mark_dirty(CpuId cpu, const Translation& translation) {
     if (translation.leaf_entry) {
         change_page(cpu, *translation.leaf_entry, [](u8* low_byte) {

@@ -71,6 +71,9 @@ public:
     // Watchers hear of it as they would of the guest's own write, and may refuse it.
     [[nodiscard]] bool write(CpuId cpu, Physical address, std::span<const u8> data);
 
+    // For the page's only watcher, which need not hear of its own write. False if it has another.
+    [[nodiscard]] bool clear_watched_page(Physical page, PageWatches::Watch own);
+
     std::optional<GuestTable> table_at(Physical page) const;
 
     Translation translate(Paging paging, Virtual address) const;
@@ -95,9 +98,12 @@ public:
 
     // The run of guest RAM that holds an address, or an empty one.
     Range bank_of(Physical address) const {
-        const Range* found =
-            std::ranges::find_if(banks_, [&](Range bank) { return bank.contains(address.value); });
-        return found != banks_.end() ? *found : Range{};
+        for (const Range bank : banks_) {
+            if (bank.contains(address.value)) {
+                return bank;
+            }
+        }
+        return {};
     }
 
     const MemoryMap& map() const { return map_; }

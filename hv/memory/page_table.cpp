@@ -6,14 +6,17 @@ using x86::Level;
 using x86::Table;
 
 Mapping PageTable::find(u64 address) const {
-    Level level = top_level;
-    u64 entry = root_.entries[x86::entry_index(address, level)];
-    while (leads_to_table(entry, level)) {
-        entry = table_below(entry).entries[x86::entry_index(address, --level)];
+    u64 entry = root_.entries[x86::entry_index(address, top_level)];
+#pragma GCC unroll 3
+    for (Level level = top_level; level > 1; --level) {
+        if (!leads_to_table(entry, level)) {
+            Mapping mapping = Mapping::from_entry(entry);
+            mapping.frame += Physical{address % x86::entry_span(level)}.page().value;
+            return mapping;
+        }
+        entry = table_below(entry).entries[x86::entry_index(address, level - 1)];
     }
-    Mapping mapping = Mapping::from_entry(entry);
-    mapping.frame += Physical{address % x86::entry_span(level)}.page().value;
-    return mapping;
+    return Mapping::from_entry(entry);
 }
 
 bool PageTable::map(Range range, Mapping first) {

@@ -40,21 +40,25 @@ Access PageWatches::allowed_by(u64 bits) const {
     return format_.expressible(allowed);
 }
 
-bool PageWatches::set_watched(Watch watch, Range range, bool watched) {
+Mapping PageWatches::with_watch(Mapping old, Watch watch, bool watched) const {
     const u64 mark = watch_bits.place(bit_of(watch));
-    const auto change = [&](Mapping old) {
-        const u64 bits = watched ? old.bits | mark : old.bits & ~mark;
-        return Mapping{old.frame, format_.with_access(bits, allowed_by(bits))};
-    };
-    if (!memory_.contains(range)) {
-        return false;
-    }
-    if (range.size == page_size && table_.update_small_page(range.start, change)) {
-        return true;
-    }
-    // The first pass only splits, so that running out of memory leaves no half of a watch.
+    const u64 bits = watched ? old.bits | mark : old.bits & ~mark;
+    return {old.frame, format_.with_access(bits, allowed_by(bits))};
+}
+
+bool PageWatches::set_watched(Watch watch, Range range, bool watched) {
+    const auto change = [&](Mapping old) { return with_watch(old, watch, watched); };
+    return memory_.contains(range) &&
+           ((range.size == page_size && table_.update_small_page(range.start, change)) ||
+            split_and_set_watched(watch, range, watched));
+}
+
+// The first pass only splits, so that running out of memory leaves no half of a watch.
+[[gnu::noinline]] bool PageWatches::split_and_set_watched(Watch watch, Range range, bool watched) {
     return table_.update(range, [](Range, Mapping old) { return std::optional{old}; }) &&
-           table_.update(range, [&](Range, Mapping old) { return std::optional{change(old)}; });
+           table_.update(range, [&](Range, Mapping old) {
+               return std::optional{with_watch(old, watch, watched)};
+           });
 }
 
 bool PageWatches::watch(Watch watch, Range range) {
@@ -98,8 +102,11 @@ void PageWatches::fetch_from(Physical page, u64 frame) {
 }
 
 void PageWatches::note_untidy(u64 block) {
-    if (std::ranges::find(untidy_, block) != untidy_.end()) {
-        return;
+    // The latest are the likeliest.
+    for (size_t index = untidy_.size(); index-- != 0;) {
+        if (untidy_[index] == block) {
+            return;
+        }
     }
     if (untidy_.full()) {
         rejoin_untidy_blocks();
@@ -112,7 +119,7 @@ void PageWatches::tidy() {
     rejoin_untidy_blocks();
 }
 
-void PageWatches::rejoin_untidy_blocks() {
+[[gnu::noinline]] void PageWatches::rejoin_untidy_blocks() {
     StaticVector<x86::Table*, 2 * max_untidy_blocks> unlinked;
     while (!untidy_.empty()) {
         const u64 block = untidy_.pop_back();

@@ -113,7 +113,9 @@ private:
     template <class Visit>
     void for_each_subscription(u64 bits, Visit visit) const;
     Access allowed_by(u64 bits) const;
+    Mapping with_watch(Mapping old, Watch watch, bool watched) const;
     bool set_watched(Watch watch, Range range, bool watched);
+    bool split_and_set_watched(Watch watch, Range range, bool watched);
     bool apply_types(bool may_split);
     void note_untidy(u64 block);
     void rejoin_untidy_blocks();

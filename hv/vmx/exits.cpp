@@ -57,9 +57,20 @@ extern "C" [[gnu::used]] void resume_failed() {
 }
 
 bool VmxVcpu::answer_port_at_once() {
+    constexpr u64 byte = port_exit::size_less_one.place(0);
+    constexpr u64 doubleword = port_exit::size_less_one.place(3);
     const u64 details = exit_info::qualification.read();
-    if ((details & port_exit::string) != 0 || quick_ports_ == nullptr ||
-        !quick_ports_->answer_at_once(port_access_of(details), registers_[Gpr::rax])) {
+    const u64 form =
+        details & (port_exit::size_less_one.mask() | port_exit::input | port_exit::string);
+
+    // Each form gets code of its own, with no further test of size or direction.
+    const auto answer_if = [&](u64 known) {
+        return form == known && quick_ports_->answer_at_once(
+                                    port_access_of(known | (details & port_exit::port.mask())),
+                                    registers_[Gpr::rax]);
+    };
+    if (quick_ports_ == nullptr ||
+        !(answer_if(byte | port_exit::input) || answer_if(byte) || answer_if(doubleword))) {
         return false;
     }
     count(ExitReason::port);
