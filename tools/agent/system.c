@@ -21,7 +21,7 @@ static const char root_device[] = "/dev/sda2";
 static const char scsi_autoprobe[] = "/sys/bus/scsi/drivers_autoprobe";
 static const char host_name[] = "guest";
 
-enum { WAIT_STEPS = 500, WAIT_STEP_MICROSECONDS = 10000 };
+enum { WAIT_STEPS = 500, WAIT_STEP_MICROSECONDS = 10000, MAX_ARGUMENTS = 4096 };
 
 static void mount_virtual(const char* type, const char* folder) {
     mkdir(folder, 0755);
@@ -49,9 +49,29 @@ static void for_each_path(const char* pattern, void (*visit)(const char*)) {
     }
 }
 
+// As modprobe does, takes `libata.dma=0` from the kernel's arguments for /modules/03-libata.ko.
+static void find_module_options(const char* path, char options[static MAX_ARGUMENTS]) {
+    const char* name = strchr(path, '-') + 1;
+    const size_t length = strcspn(name, ".");
+    char word[MAX_ARGUMENTS];
+    size_t used = 0;
+    options[0] = '\0';
+    FILE* arguments = fopen("/proc/cmdline", "re");
+    while (arguments != NULL && fscanf(arguments, "%4095s", word) == 1) {
+        if (strncmp(word, name, length) == 0 && word[length] == '.' && used < MAX_ARGUMENTS) {
+            used += snprintf(options + used, MAX_ARGUMENTS - used, "%s ", word + length + 1);
+        }
+    }
+    if (arguments != NULL) {
+        fclose(arguments);
+    }
+}
+
 static void load_module(const char* path) {
+    char options[MAX_ARGUMENTS];
+    find_module_options(path, options);
     int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0 || syscall(SYS_finit_module, file, "", 0) != 0) {
+    if (file < 0 || syscall(SYS_finit_module, file, options, 0) != 0) {
         fatal("load", path);
     }
     close(file);
@@ -76,7 +96,9 @@ static void find_disks_in_order(void) {
 void system_enter_root(void) {
     mount_virtual("devtmpfs", "/dev");
     mount_virtual("sysfs", "/sys");
+    mount_virtual("proc", "/proc");
     find_disks_in_order();
+    umount("/proc");
     mkdir("/root", 0755);
     if (mount(root_device, "/root", "ext4", MS_NOATIME, NULL) != 0) {
         fatal("mount the root, which needs drivers for PIIX IDE and ext4, from", root_device);

@@ -36,6 +36,12 @@ def rig(request, tmp_path_factory):
         yield machine, image
 
 
+@pytest.fixture
+def unmounted(rig):
+    yield
+    rig[0].exec(["umount", "/mnt"])
+
+
 def blank(folder):
     with (image := folder / "disk.img").open("wb") as file:
         file.truncate(SIZE)
@@ -131,6 +137,7 @@ def test_reading_past_the_cache_evicts_nothing(rig):
     assert [sector for _, sector in pages_of(events, "cache.evict") if sector >= 8000 * 128] == []
 
 
+@pytest.mark.usefixtures("unmounted")
 @pytest.mark.parametrize(("kind", "block"), [("ext4", 4096), ("ext3", 1024), ("ext2", 4096)])
 def test_only_a_page_that_left_the_cache_and_still_lives_is_an_eviction(rig, kind, block):
     machine, image = rig
@@ -166,7 +173,7 @@ def test_only_a_page_that_left_the_cache_and_still_lives_is_an_eviction(rig, kin
     assert evicted(in_place, begin) == {"kept": 0, "deleted": 0}
     reuse = """rm /mnt/deleted; echo 1 > /proc/sys/vm/drop_caches
         pages allocate - 16 0; pages read /mnt/kept 4 0"""
-    assert evicted(f"{reuse}; umount /mnt", begin) == {
+    assert evicted(reuse, begin) == {
         "kept": pytest.approx(1024, abs=10),
         "deleted": 0,
     }
@@ -192,6 +199,16 @@ def test_each_request_is_logged_once_with_ram_that_the_controller_cannot_reach(t
     with machine_with_programs(enable="disk,cache", **options) as machine:
         sh(machine, f"mount -t tracefs none {TRACING}")
         check_each_request_is_logged(machine)
+        (alert,) = of_type(machine.events, "alert")
+        assert "cannot reach all RAM" in alert.detail
+
+
+@pytest.mark.full
+def test_each_request_is_logged_once_when_linux_uses_no_dma(tmp_path):
+    options = {"append": "libata.dma=0", "disk": blank(tmp_path), "lossless": True}
+    with machine_with_programs(enable="disk,cache", **options) as machine:
+        sh(machine, f"mount -t tracefs none {TRACING}")
+        assert all("pio" in event for event in check_each_request_is_logged(machine))
 
 
 @pytest.mark.full

@@ -4,6 +4,7 @@ import pytest
 
 from tests.boot.guest import BUILD, PROGRAMS, sh
 from tests.boot.hidden.scene import IDLE, Scene, watched_machine
+from tests.boot.linux.truth import task_address
 from tests.boot.linux.unlink import unlink_task
 
 DEMO = BUILD.parent / "scripts/demo-hidden.sh"
@@ -78,6 +79,20 @@ def test_the_demo_shows_what_its_captions_say(named):
     scene.catch_up()
     found, counted = scene.alarms
     assert (found.exe, counted.type, counted.count) == ("/tmp/.cache/sleep", "hidden.detected", 1)
+
+
+@pytest.mark.xdist_group("hidden")
+def test_a_list_of_tasks_with_no_end_is_an_alert(named):
+    scene = Scene(named, filtered=False)
+    (worker,) = scene.start("worker", **IDLE)
+    scene.start("later", **IDLE)  # So that no process that comes or goes touches the link.
+    kernel = named.kernel()
+    link = task_address(named, worker.pid) + kernel.types.offset("task_struct", "tasks")
+    following = kernel.memory.read(link, 8)
+    kernel.memory.write(link, link.to_bytes(8, "little"))
+    scene.wait(2 * LIMIT, lambda: scene.alarms)
+    kernel.memory.write(link, following)
+    assert [alarm.kind for alarm in scene.alarms] == ["task-list"]
 
 
 @pytest.mark.xdist_group("hidden")
