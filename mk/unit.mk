@@ -16,7 +16,7 @@ UNIT_SOURCES_introspect := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/order
     $(addprefix introspect/probes/,fetch_job.cpp interpreter.cpp program.cpp traps.cpp values.cpp)
 UNIT_SOURCES_disk := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp \
     $(addprefix hv/disk/,ata.cpp disks.cpp ide_channel.cpp region_table.cpp) \
-    $(addprefix introspect/cache/,ext.cpp frames.cpp partitions.cpp runs.cpp survey.cpp volume.cpp)
+    $(filter-out %/service.cpp,$(wildcard introspect/cache/*.cpp))
 
 UNIT_SUITES := $(notdir $(patsubst %/,%,$(sort $(dir $(wildcard tests/unit/*/*.cpp)))))
 

@@ -19,8 +19,6 @@ constexpr std::array string_instructions{
     StringInstruction{0xa5'48'f3, 3, 8, true},  // REP MOVSQ
 };
 
-alignas(u64) constexpr std::array<u8, page_size> zeros{};
-
 bool is_kernels(u64 address) {
     return (address & bit(63)) != 0;
 }
@@ -42,54 +40,55 @@ const StringInstruction* string_instruction(const Vcpu& vcpu, const GuestMemory&
 
 } // namespace
 
-[[gnu::flatten]] Write classify_write(const Vcpu& vcpu, const GuestMemory& memory,
-                                      Physical address) {
+[[gnu::flatten]] Writer find_writer(const Vcpu& vcpu, const GuestMemory& memory, Physical address) {
     if (vcpu.privilege() == x86::user_privilege) {
-        return Write::by_process;
+        return {Write::by_process};
     }
     const Paging paging = vcpu.paging();
     const StringInstruction* string = string_instruction(vcpu, memory, paging);
     if (string == nullptr) {
-        return Write::store;
+        return {Write::store};
     }
     const u64 target = vcpu.read_register(Register::rdi);
     if (!is_kernels(target)) {
-        return Write::by_process;
+        return {Write::by_process};
     }
     const bool is_whole = address.offset() == 0 && Virtual{target}.offset() == 0 &&
                           vcpu.read_register(Register::rcx) == page_size / string->width &&
                           (vcpu.rflags() & x86::rflags::direction) == 0;
     if (!string->copies) {
         const bool is_zero = vcpu.read_register(Register::rax) << (64 - 8 * string->width) == 0;
-        return is_whole && is_zero ? Write::clear : Write::string;
+        return {is_whole && is_zero ? Write::clear : Write::string, string->length};
     }
     const u64 source = vcpu.read_register(Register::rsi);
     if (!is_kernels(source)) {
-        return Write::from_process;
+        return {Write::from_process};
     }
     if (!is_whole) {
-        return Write::string;
+        return {Write::string};
     }
     const Translation from = memory.translate(paging, {source});
+    if (!from || from.address.offset() != 0) {
+        return {Write::string};
+    }
     const Translation faulted = memory.translate(paging, {vcpu.read_register(Register::cr2)});
-    const bool is_shared = from && faulted && faulted.user && !faulted.writable &&
-                           faulted.address.page() == from.address;
-    return is_shared ? Write::copy_on_write : Write::page_copy;
+    const bool is_shared =
+        faulted && faulted.user && !faulted.writable && faulted.address.page() == from.address;
+    return {is_shared ? Write::copy_on_write : Write::page_copy, 0, from.address};
 }
 
 // The processor has been through the guest's page tables for this write, and has set the dirty bit.
-[[gnu::flatten]] bool emulate_clear(CpuId cpu, Vcpu& vcpu, GuestMemory& memory, Physical page) {
-    const Paging paging = vcpu.paging();
-    const StringInstruction* string = string_instruction(vcpu, memory, paging);
+[[gnu::flatten]] bool emulate_clear(Vcpu& vcpu, Writer writer, GuestMemory& memory, Physical page,
+                                    PageWatches::Watch own) {
     u64& target = vcpu.registers()[x86::Gpr::rdi];
-    const Translation found = memory.translate(paging, {target});
-    if (string == nullptr || string->copies || !found || found.address != page ||
-        (vcpu.rflags() & x86::rflags::trap) != 0 || !memory.write(cpu, page, zeros)) {
+    const Translation found = memory.translate(vcpu.paging(), {target});
+    if (!found || found.address != page || (vcpu.rflags() & x86::rflags::trap) != 0 ||
+        !memory.clear_watched_page(page, own)) {
         return false;
     }
     target += page_size;
     vcpu.registers()[x86::Gpr::rcx] = 0;
-    vcpu.skip_bytes(string->length);
+    vcpu.skip_bytes(writer.length);
     return true;
 }
 

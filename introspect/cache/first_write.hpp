@@ -15,9 +15,16 @@ enum class Write : u8 {
     store,
 };
 
-Write classify_write(const Vcpu& vcpu, const GuestMemory& memory, Physical address);
+struct Writer {
+    Write kind = Write::store;
+    u8 length = 0;     // Of the instruction, for a `clear`.
+    Physical source{}; // For a `page_copy`.
+};
 
-// Does the work of an instruction that was classed as `clear`. False if it must run after all.
-[[nodiscard]] bool emulate_clear(CpuId cpu, Vcpu& vcpu, GuestMemory& memory, Physical page);
+Writer find_writer(const Vcpu& vcpu, const GuestMemory& memory, Physical address);
+
+// Does the work of a `clear`. False if it must run after all, as for another watcher to see it.
+[[nodiscard]] bool emulate_clear(Vcpu& vcpu, Writer writer, GuestMemory& memory, Physical page,
+                                 PageWatches::Watch own);
 
 } // namespace uw::cache

@@ -16,12 +16,26 @@ namespace uw::cache {
 // What has become of a frame since it was last read or written.
 enum class State : u8 {
     none,
-    clean,         // Nothing. It is watched.
-    cleared,       // It was zeroed, and so used anew. It is watched, to see what for.
+    clean,         // Nothing.
+    swapped_out,   // The same, after a write to swap, which a kernel makes only to free it.
+    inherited,     // It is an unchanged copy of the frame that held the place, which is gone.
+    cleared,       // It was zeroed, and so used anew. Its next access shows what for.
     dirty,         // It was changed in place.
     doubtful,      // The kernel wrote to it, which can mean either.
     long_doubtful, // And no write to the disk has told which.
 };
+
+constexpr bool is_unchanged(State state) {
+    return state == State::clean || state == State::swapped_out || state == State::inherited;
+}
+
+constexpr bool is_watched(State state) {
+    return is_unchanged(state) || state == State::cleared;
+}
+
+constexpr bool is_doubtful(State state) {
+    return state == State::doubtful || state == State::long_doubtful;
+}
 
 class Frames {
 public:

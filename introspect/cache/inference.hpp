@@ -5,6 +5,7 @@
 // such frame is watched until its first write, which often tells which it is.
 #pragma once
 
+#include "introspect/cache/copies.hpp"
 #include "introspect/cache/first_write.hpp"
 #include "introspect/cache/liveness.hpp"
 #include "introspect/cache/runs.hpp"
@@ -16,7 +17,7 @@ public:
     Inference(const GuestMemory& memory, PageWatches& watches, Frames& frames, Volumes& volumes,
               Runs& runs, SwapOwners& swap)
         : memory_(memory), watches_(watches), frames_(frames), volumes_(volumes), runs_(runs),
-          liveness_(memory, frames, volumes, swap) {}
+          swap_(swap), liveness_(memory, frames, volumes, swap) {}
 
     void use(PageWatches::Watch watch) { watch_ = watch; }
 
@@ -32,7 +33,7 @@ public:
         emulate, // The clear must not lift the watch: emulate it, or else call `give_up`.
         step,    // Let it through, and call `stepped`.
     };
-    Next first_write(CpuId cpu, Physical address, Write write);
+    Next first_write(CpuId cpu, Physical address, Writer writer);
     void give_up(CpuId cpu, Physical page);
     void stepped(CpuId cpu, Physical page);
 
@@ -50,19 +51,27 @@ private:
         u64 before;
     };
 
+    // In inference_requests.cpp.
     bool is_own_buffer(const disk::Request& request);
     void confirm_partial_writes(const disk::Request& request);
-    bool hold(CpuId cpu, Physical page, Place place, Promotion op);
+    bool confirm_in_place(Index frame, Physical address, Place place);
+    bool hold(CpuId cpu, Physical page, Place place, Promotion op, State next);
     void vacate(CpuId cpu, Index frame, Cause cause);
     void supersede(CpuId cpu, Index older, Promotion op);
     bool take_block(CpuId cpu, Volume& volume, u64 sector, Physical address, disk::Op op);
     void take_journaled(CpuId cpu, Volume& volume, u64 home, Physical address);
-    bool confirm_in_place(Index frame, Physical address, Place place);
+
+    // In inference_writes.cpp.
+    void note_copy(Physical source, Index copy);
+
+    bool was_reclaimed(Index frame);
     void settle_doubt(CpuId cpu, Index frame, Cause cause);
     void evict(CpuId cpu, Index frame, Cause cause);
+    bool inherit(CpuId cpu, Index copy, Place place);
     void retire_bitmaps(Index frame);
     void set_state(Index frame, State state);
     void drop(Index frame);
+    void discard(Index frame);
     void unwatch(Index frame);
     void vote(int for_reuse);
 
@@ -71,7 +80,9 @@ private:
     Frames& frames_;
     Volumes& volumes_;
     Runs& runs_;
+    SwapOwners& swap_;
     Liveness liveness_;
+    Copies copies_;
     PageWatches::Watch watch_{};
 
     std::optional<Step> step_;

@@ -26,7 +26,7 @@ bool Liveness::is_clear(const Group& group, u64 index) const {
 bool Liveness::is_free(Place place) {
     const Bit found = bit_for(place);
     if (found.group == nullptr) {
-        return swap_.is_free(place);
+        return swap_.was_freed_after_read(place);
     }
     return found.group->cached_at != 0 && is_clear(*found.group, found.index);
 }

@@ -42,7 +42,7 @@ void Runs::flush(CpuId cpu) {
     open_.clear();
 }
 
-void Runs::close(CpuId cpu, Run& run) {
+[[gnu::noinline]] void Runs::close(CpuId cpu, Run& run) {
     sink_.take(cpu, run);
     std::copy(&run + 1, open_.end(), &run);
     open_.pop_back();

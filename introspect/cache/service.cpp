@@ -80,7 +80,7 @@ disk::Verdict CacheService::submitted(disk::Request& request) {
         parts_->inference.prepare(request);
     }
     if (const Volume* volume = parts_->volumes.at({request.device, request.sector});
-        volume != nullptr && volume->content == Volume::Content::swap) {
+        volume != nullptr && volume->is_swap()) {
         parts_->swap.note(request);
     }
     if (is_surveyed(request.device)) {
@@ -152,19 +152,16 @@ Verdict CacheService::before_access(CpuId cpu, Physical address, Access, Origin 
     if (origin == Origin::hypervisor) {
         return Verdict::allow;
     }
-    Cpu& writer = *hypervisor_->cpus[cpu];
-    const Write write = origin == Origin::guest
-                            ? classify_write(writer.vcpu(), hypervisor_->memory, address)
-                            : Write::store;
+    Vcpu& vcpu = hypervisor_->cpus[cpu]->vcpu();
+    const Writer writer =
+        origin == Origin::guest ? find_writer(vcpu, hypervisor_->memory, address) : Writer{};
     Inference::Next next{};
     {
         const Locked locked(lock_);
-        next = parts_->inference.first_write(cpu, address, write);
+        next = parts_->inference.first_write(cpu, address, writer);
     }
-    // Another watcher may need to see the instruction run.
     if (next == Inference::Next::emulate &&
-        (!hypervisor_->watches.is_watched_only_by(watch_, address) ||
-         !emulate_clear(cpu, writer.vcpu(), hypervisor_->memory, address))) {
+        !emulate_clear(vcpu, writer, hypervisor_->memory, address, watch_)) {
         const Locked locked(lock_);
         parts_->inference.give_up(cpu, address);
     }

@@ -137,7 +137,7 @@ void Survey::begin_journal() {
     maps_.clear();
     maps_left_ = most_map_blocks;
     if (!volume_->is_ext()) {
-        follow_journal(volume_->content == Volume::Content::swap);
+        follow_journal(volume_->is_swap());
     } else if (layout.is_journal) {
         follow_journal(take_blocks({0, layout.blocks}));
     } else {

@@ -28,35 +28,41 @@ public:
     explicit SwapOwners(Lives& lives) : lives_(lives) {}
 
     // For a request to a swap partition, as the guest issues it.
-    void note(const disk::Request& request) {
-        const Process reader =
-            request.op == disk::Op::read ? lives_.running_on(request.cpu) : Process{};
-        for (u64 at = request.sector / run_sectors;
-             at * run_sectors < request.sector + request.sectors; ++at) {
-            const Place first{request.device, at * run_sectors};
-            run_at(first) = {first, reader};
-        }
-    }
+    void note(const disk::Request& request);
 
-    bool is_free(Place place) {
-        const Run& run = run_at(place);
-        return run.first == Place{place.device, place.sector / run_sectors * run_sectors} &&
-               run.owner.id != 0 && lives_.has_exited(run.owner);
-    }
+    // For any place.
+    void note_eviction(Place place);
 
-    void clear() { runs_.fill({}); }
+    // Whether an exit, and not reclaim, seems to have freed a page that was read from this place.
+    bool was_freed_after_read(Place place);
+
+    // The same for a page that was written there.
+    bool was_freed_after_write(Place place);
+
+    void clear();
 
 private:
-    static constexpr u64 run_sectors = 64 * sectors_a_page;
-
     struct Run {
         Place first;
-        Process owner;
+        Process reader;
+        u64 stamp; // The count of pages read or of pages written, just after its last request.
     };
 
-    Run& run_at(Place place) { return runs_[place.sector / run_sectors % runs_.size()]; }
+    // Reclaim takes a process's pages in about the order in which they came.
+    struct Progress {
+        u64 reader = 0;
+        u64 stamp = 0; // Of its latest run that has lost a page.
+    };
+
+    Run& slot_for(Place place);
+    const Run* find(Place place);
+    bool has_exited(Process process) { return process.id != 0 && lives_.has_exited(process); }
 
     Lives& lives_;
+    u64 pages_read_ = 0;
+    u64 pages_written_ = 0;
+    Process latest_reader_;
+    std::array<Progress, 16> progress_{};
     std::array<Run, 1024> runs_{};
 };
 

@@ -46,9 +46,10 @@ struct Volume {
         return place.device == device && sectors.contains(place.sector);
     }
 
+    bool is_swap() const { return content == Content::swap; }
     bool is_ext() const { return content == Content::ext; }
 
-    // These two are for one that is.
+    // These two are for one that `is_ext`.
     u64 block_at(u64 sector) const { return (sector - sectors.start) / layout.sectors_a_block(); }
     u64 sector_of(u64 block) const { return sectors.start + block * layout.sectors_a_block(); }
 

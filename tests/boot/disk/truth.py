@@ -131,7 +131,12 @@ class Trace:
 def _evictions(records, partition, swap, journal):
     device = 8 << 20 | 16 + partition.number
     blocks, by_frame, found = {}, {}, []
-    reclaimed = first_struct_page = None
+    records, reclaimed = list(records), None
+    first_struct_page = next(
+        before["folio"] - fields["pfn"] * SIZE_OF_STRUCT_PAGE
+        for (_, probe, before), (_, name, fields) in itertools.pairwise(records)
+        if (probe, name) == ("reclaimed", "mm_filemap_delete_from_page_cache")
+    )
     for time, name, fields in records:
         frame = sector = block = None
         if name == "mm_page_alloc":
@@ -144,8 +149,7 @@ def _evictions(records, partition, swap, journal):
         elif name == "reclaimed":
             reclaimed = fields["folio"]
         elif name == "mm_filemap_delete_from_page_cache" and reclaimed:
-            frame = fields["pfn"]
-            first_struct_page, reclaimed = reclaimed - frame * SIZE_OF_STRUCT_PAGE, None
+            frame, reclaimed = fields["pfn"], None
             if fields["s_dev"] == device:
                 block = blocks.get((fields["i_ino"], fields["index"]))
             elif fields["i_ino"] == device and fields["index"] not in journal:

@@ -1,0 +1,74 @@
+#include "introspect/cache/swap_owners.hpp"
+
+#include <algorithm>
+
+namespace uw::cache {
+namespace {
+
+constexpr u64 run_sectors = 64 * sectors_a_page;
+
+// Linux frees a written page when reclaim next comes by, so the last few outstay their write.
+constexpr u64 lingering_pages = 128;
+
+Place first_of_run(Place place) {
+    return {place.device, place.sector / run_sectors * run_sectors};
+}
+
+} // namespace
+
+SwapOwners::Run& SwapOwners::slot_for(Place place) {
+    return runs_[place.sector / run_sectors % runs_.size()];
+}
+
+const SwapOwners::Run* SwapOwners::find(Place place) {
+    const Run& run = slot_for(place);
+    return run.stamp != 0 && run.first == first_of_run(place) ? &run : nullptr;
+}
+
+void SwapOwners::note(const disk::Request& request) {
+    const bool is_read = request.op == disk::Op::read;
+    const Process reader = is_read ? lives_.running_on(request.cpu) : Process{};
+    if (reader.id != 0 || has_exited(latest_reader_)) {
+        latest_reader_ = reader;
+    }
+    u64& count = is_read ? pages_read_ : pages_written_;
+    const u64 end = request.sector + request.sectors;
+    for (u64 sector = request.sector; sector < end;) {
+        const Place first = first_of_run({request.device, sector});
+        const u64 next = std::min(end, first.sector + run_sectors);
+        count += (next - sector + sectors_a_page - 1) / sectors_a_page;
+        slot_for(first) = {first, reader, count};
+        sector = next;
+    }
+}
+
+void SwapOwners::note_eviction(Place place) {
+    if (const Run* run = find(place); run != nullptr && run->reader.id != 0) {
+        Progress& progress = progress_[run->reader.id % progress_.size()];
+        progress = {run->reader.id,
+                    std::max(run->stamp, progress.reader == run->reader.id ? progress.stamp : 0)};
+    }
+}
+
+bool SwapOwners::was_freed_after_read(Place place) {
+    const Run* run = find(place);
+    if (run == nullptr || !has_exited(run->reader)) {
+        return false;
+    }
+    const Progress progress = progress_[run->reader.id % progress_.size()];
+    return progress.reader != run->reader.id || progress.stamp < run->stamp;
+}
+
+bool SwapOwners::was_freed_after_write(Place place) {
+    const Run* run = find(place);
+    return run != nullptr && run->reader.id == 0 && pages_written_ - run->stamp < lingering_pages &&
+           has_exited(latest_reader_);
+}
+
+void SwapOwners::clear() {
+    latest_reader_ = {};
+    progress_.fill({});
+    runs_.fill({});
+}
+
+} // namespace uw::cache

@@ -1,0 +1,188 @@
+// The rules of docs/disk.md, for orders of events that a booted guest gives only now and then.
+#include "introspect/cache/inference.hpp"
+#include "tests/unit/hv/machine.hpp"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+namespace uw::cache {
+namespace {
+
+using namespace model;
+using disk::Op;
+using Pages = std::multiset<u64>;
+
+constexpr u64 swap_start = 10'000; // In pages, as all places here.
+
+Physical frame(u64 number) {
+    return {ram.start + number * page_size};
+}
+
+struct InferenceTest : testing::Test, Runs::Sink, SwapOwners::Lives, PageWatcher {
+    InferenceTest() {
+        EXPECT_TRUE(frames.prepare(machine.pool));
+        inference->use(watch);
+        volumes->begin()->sectors = {swap_start * sectors_a_page, bit(20)};
+        volumes->begin()->content = Volume::Content::swap;
+    }
+
+    void take(CpuId, const Runs::Run& run) override {
+        for (u64 page = 0; page < run.pages && std::holds_alternative<Cause>(run.kind); ++page) {
+            evicted.insert(run.first.sector / sectors_a_page + page);
+        }
+    }
+    SwapOwners::Process running_on(CpuId) override { return {process, {}}; }
+    bool has_exited(SwapOwners::Process other) override { return other.id < process; }
+
+    void transfer(Op op, u64 sector, Range memory) {
+        const disk::Request request{.op = op,
+                                    .sector = sector,
+                                    .sectors = static_cast<u32>(memory.size / disk::sector_size),
+                                    .memory = {&memory, 1}};
+        if (op == Op::read) {
+            inference->prepare(request);
+        }
+        if (sector >= swap_start * sectors_a_page) {
+            swap->note(request);
+        }
+        EXPECT_TRUE(inference->finish(0, request));
+    }
+    void transfer(Op op, u64 place, u64 first_frame, u64 pages = 1) {
+        transfer(op, place * sectors_a_page, {frame(first_frame).value, pages * page_size});
+    }
+
+    void write(u64 number, Write kind, u64 source = 0) {
+        if (machine.watches.is_watched_by(watch, frame(number))) {
+            inference->first_write(0, frame(number), {kind, 0, frame(source)});
+        }
+    }
+    void allocate(u64 number, Write first_use = Write::by_process, u64 source = 0) {
+        write(number, Write::clear);
+        write(number, first_use, source);
+    }
+
+    // Since the last call.
+    Pages evictions() {
+        runs.flush(0);
+        return std::exchange(evicted, {});
+    }
+    Pages evictions_once_doubts_are_old() {
+        inference->age(0, 1);
+        inference->age(0, 1);
+        return evictions();
+    }
+
+    Machine machine;
+    PageWatches::Watch watch = machine.add(*this, Access::write);
+    Frames frames{machine.map, 1};
+    std::unique_ptr<Volumes> volumes = std::make_unique<Volumes>();
+    Runs runs{*this};
+    std::unique_ptr<SwapOwners> swap = std::make_unique<SwapOwners>(*this);
+    std::unique_ptr<Inference> inference =
+        std::make_unique<Inference>(machine.memory, machine.watches, frames, *volumes, runs, *swap);
+    u64 process = 1;
+    Pages evicted;
+};
+
+TEST_F(InferenceTest, APartOfAPageThatIsWrittenHomeShowsAChangeInPlaceWhereverItLiesInARegion) {
+    for (const Range part : {Range{0, 1024}, Range{0, page_size + 1024}, Range{3072, page_size},
+                             Range{3072, page_size + 2048}}) {
+        transfer(Op::write, 100, 0, 3);
+        for (u64 number = 0; number * page_size < part.end(); ++number) {
+            write(number, Write::from_process);
+        }
+        transfer(Op::write, 100 * sectors_a_page + part.start / disk::sector_size,
+                 {frame(0).value + part.start, part.size});
+        EXPECT_EQ(evictions_once_doubts_are_old(), Pages{}) << part.start << " " << part.size;
+    }
+}
+
+struct MovedPageTest : InferenceTest {
+    // Page 100 is in frame 0, and has been copied to frame 1.
+    MovedPageTest() {
+        transfer(Op::read, 100, 0, 2);
+        allocate(1, Write::page_copy, 0);
+        EXPECT_EQ(evictions(), Pages{101});
+    }
+};
+
+TEST_F(MovedPageTest, IsEvictedFromItsNewFrameAlone) {
+    allocate(0);
+    EXPECT_EQ(evictions_once_doubts_are_old(), Pages{});
+    allocate(1);
+    EXPECT_EQ(evictions(), Pages{100});
+}
+
+TEST_F(MovedPageTest, IsNotEvictedByBeingWrittenHome) {
+    transfer(Op::write, 100, 1);
+    allocate(0);
+    EXPECT_EQ(evictions_once_doubts_are_old(), Pages{});
+}
+
+TEST_F(MovedPageTest, WasNotMovedIfTheCopyIsWrittenElsewhereFirst) {
+    transfer(Op::write, 200, 1);
+    allocate(0);
+    EXPECT_EQ(evictions(), Pages{100});
+}
+
+TEST_F(MovedPageTest, WasNotMovedIfTheCopyIsWrittenElsewhereLater) {
+    allocate(0);
+    transfer(Op::write, 200, 1);
+    EXPECT_EQ(evictions(), Pages{100});
+}
+
+TEST_F(MovedPageTest, WasNotMovedIfItIsReadAgain) {
+    transfer(Op::read, 100, 5);
+    EXPECT_EQ(evictions(), Pages{100});
+}
+
+TEST_F(InferenceTest, AWholePageThatIsCopiedOverACachedOneAndWrittenHomeIsNoEviction) {
+    transfer(Op::read, 100, 0, 2);
+    write(1, Write::page_copy, 0);
+    allocate(0);
+    transfer(Op::write, 101, 1);
+    EXPECT_EQ(evictions_once_doubts_are_old(), Pages{100});
+}
+
+TEST_F(InferenceTest, AnExitFreesWhatWasReadFromSwapUnlessReclaimHadComeThatFar) {
+    for (const u64 run : {0, 1, 2}) {
+        transfer(Op::read, swap_start + 64 * run, run);
+    }
+    allocate(1);
+    ++process;
+    allocate(0);
+    allocate(2);
+    EXPECT_EQ(evictions(), (Pages{swap_start, swap_start + 64}));
+}
+
+TEST_F(InferenceTest, AnExitFreesOnlyTheLastOfWhatWasWrittenToSwap) {
+    transfer(Op::read, swap_start, 0);
+    transfer(Op::write, swap_start + 1000, 1000, 1000);
+    ++process;
+    allocate(1000);
+    allocate(1999);
+    EXPECT_EQ(evictions(), Pages{swap_start + 1000});
+}
+
+TEST_F(InferenceTest, AnyOrderOfEventsKeepsOneFrameAPlaceAndAWatchWhereItIsNeeded) {
+    constexpr u64 count = 24;
+    std::mt19937_64 random(1); // NOLINT: the same each time.
+    for (unsigned round = 0; round < 20'000; ++round) {
+        if (random() % 2 != 0) {
+            transfer(random() % 2 != 0 ? Op::read : Op::write, swap_start - count + random() % 48,
+                     random() % (count - 2), 1 + random() % 3);
+        } else {
+            write(random() % count, static_cast<Write>(random() % 7), random() % count);
+        }
+        for (u64 number = 0; number < count; ++number) {
+            const Frames::Index index = frames.index_of(frame(number)).value_or(0);
+            const State state = frames.state(index);
+            ASSERT_EQ(machine.watches.is_watched_by(watch, frame(number)), is_watched(state));
+            ASSERT_TRUE(state == State::none || frames.find(frames.place(index)) == index);
+        }
+    }
+}
+
+} // namespace
+} // namespace uw::cache
