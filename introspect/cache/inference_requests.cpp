@@ -6,6 +6,9 @@ namespace {
 
 using disk::Op;
 
+// For one request. Each means a look at every group and at 32,768 blocks.
+constexpr unsigned most_bitmaps_to_retire = 8;
+
 // In about the last second.
 constexpr u32 evictions_under_pressure = 512;
 
@@ -26,13 +29,22 @@ void for_each_piece(const disk::Request& request, u64 size, Visit visit) {
 } // namespace
 
 void Inference::prepare(const disk::Request& request) {
+    unsigned bitmaps = 0;
     for (const Range region : request.memory) {
         for (u64 page = region.start & -page_size; page < region.end(); page += page_size) {
             const auto frame = frames_.index_of({page});
-            if (frame && frames_.is_marked(*frame) && region.contains(page_at({page}))) {
+            if (!frame || !frames_.is_marked(*frame) || !region.contains(page_at({page}))) {
+                continue;
+            }
+            if (++bitmaps <= most_bitmaps_to_retire) {
                 retire_bitmaps(*frame);
+            } else {
+                frames_.mark(*frame, false);
             }
         }
+    }
+    if (bitmaps > most_bitmaps_to_retire) {
+        liveness_.lose_unmarked();
     }
 }
 

@@ -69,4 +69,15 @@ void Liveness::lose(Frames::Index frame) {
     frames_.mark(frame, false);
 }
 
+void Liveness::lose_unmarked() {
+    for (const Volume& volume : volumes_) {
+        for (size_t index = 0; index < volume.groups.size(); ++index) {
+            u64& address = volume.groups[index].cached_at;
+            if (address != 0 && !frames_.is_marked(frames_.index_of({address}).value_or(0))) {
+                address = 0;
+            }
+        }
+    }
+}
+
 } // namespace uw::cache

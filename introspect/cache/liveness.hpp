@@ -33,14 +33,20 @@ public:
     // Forgets the bitmaps in a marked frame.
     void lose(Frames::Index frame);
 
-    // The same for a frame that still holds them: first it calls `freed(Place)` for each block that
+    // The same for all frames whose marks the caller has taken away.
+    void lose_unmarked();
+
+    // For a frame that still holds its bitmaps: first it calls `freed(Place)` for each block that
     // may have been freed, since nothing will tell afterwards.
     template <class Freed>
     void retire(Frames::Index frame, Freed freed) {
+        u64 bits_left = 8 * page_size; // A hostile guest can put all its groups in one frame.
         for_each_in(frame, [&](const Volume& volume, size_t index) {
             const Group& group = volume.groups[index];
-            const u64 count = group.has_changed ? volume.layout.blocks_a_group : 0;
-            const u64 first = volume.layout.first_block + index * count;
+            const u64 blocks = volume.layout.blocks_a_group;
+            const u64 count = group.has_changed ? std::min(blocks, bits_left) : 0;
+            const u64 first = volume.layout.first_block + index * blocks;
+            bits_left -= count;
             for (u64 at = 0; at < count; ++at) {
                 if (is_clear(group, at)) {
                     freed(Place{volume.device, volume.sector_of(first + at)});

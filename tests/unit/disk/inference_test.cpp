@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <ctime>
 #include <random>
 
 namespace uw::cache {
@@ -163,6 +164,44 @@ TEST_F(InferenceTest, AnExitFreesOnlyTheLastOfWhatWasWrittenToSwap) {
     allocate(1000);
     allocate(1999);
     EXPECT_EQ(evictions(), Pages{swap_start + 1000});
+}
+
+struct HostileBitmapsTest : InferenceTest {
+    static constexpr u64 groups = 4096;
+
+    // Each group has its bitmap in the page of its own number.
+    HostileBitmapsTest() {
+        volume.sectors = {0, bit(30)};
+        volume.content = Volume::Content::ext;
+        volume.layout = {.block_size = page_size, .blocks = bit(27), .blocks_a_group = bit(15)};
+        for (u64 group = 0; group < groups; ++group) {
+            EXPECT_TRUE(volume.groups.add(group, machine.pool));
+        }
+    }
+
+    // With no bound, this looks at all 134 million blocks.
+    void expect_a_read_to_end_soon_and_leave_no_bitmap() {
+        const std::clock_t start = std::clock();
+        transfer(Op::read, 5000, 0, groups);
+        EXPECT_LT(std::clock() - start, 2 * CLOCKS_PER_SEC);
+        for (u64 group = 0; group < groups; ++group) {
+            ASSERT_EQ(volume.groups[group].cached_at, 0);
+        }
+    }
+
+    Volume& volume = *volumes->begin();
+};
+
+TEST_F(HostileBitmapsTest, AllInOneFrame) {
+    for (u64 group = 0; group < groups; ++group) {
+        transfer(Op::write, group, 1);
+    }
+    expect_a_read_to_end_soon_and_leave_no_bitmap();
+}
+
+TEST_F(HostileBitmapsTest, AllUnderOneRead) {
+    transfer(Op::write, 0, 0, groups);
+    expect_a_read_to_end_soon_and_leave_no_bitmap();
 }
 
 TEST_F(InferenceTest, AnyOrderOfEventsKeepsOneFrameAPlaceAndAWatchWhereItIsNeeded) {
