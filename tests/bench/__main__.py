@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.table import Table
 
-from tests.bench import costs
+from tests.bench import cache_costs, costs
 from tests.boot.guest import BUILD, COMPILER, machine_with_programs, sh
 
 MIB = 1 << 20
@@ -90,33 +90,28 @@ def measure_inspection(say):
     ]
 
 
+def sized(file, size):
+    file.truncate(size)
+    return file.name
+
+
 def measure_cache(say):
     say("the cache")
-
-    def overhead(workload):
-        runs = []
-        for switch in (machine.disable, machine.enable):
-            switch("cache")
-            sh(machine, f"echo 3 > /proc/sys/vm/drop_caches; {workload}; sleep 2")
-            runs.append(costs.run_between_marks(machine, workload))
-        return 100 * (runs[1].modelled_ticks / runs[0].modelled_ticks - 1)
-
-    with machine_with_programs(memory=256) as machine:
-        pages = sum(map(len, machine.memory_map())) // 4096
-        before = machine.status()["pool_used"]
-        machine.enable("cache")
-        sh(machine, "pages read /dev/sda3 300 0; pages write /tmp/file 32 1")
-        taken = machine.status()["pool_used"] - before
-        reading, writing = "pages read /tmp/file 32 1", "pages write /tmp/file 32 1"
-        roomy = overhead(reading), overhead(writing)
+    with (
+        tempfile.NamedTemporaryFile() as swap,
+        machine_with_programs(memory=256, package="dbench", disk=sized(swap, 128 * MIB)) as machine,
+    ):
+        size = cache_costs.bytes_a_page(machine)
+        roomy = cache_costs.overheads(machine)
         sh(machine, "echo 3 > /proc/sys/vm/drop_caches; pages balloon - 16 1")
-        thrashing = overhead(reading), overhead(writing)
+        thrashing = cache_costs.overheads(machine)
     return [
-        Row("`cache` on a file that fits, read, in %", roomy[0]),
-        Row("The same, overwritten", roomy[1]),
-        Row("`cache` on a file that thrashes, read, in %", thrashing[0]),
-        Row("The same, overwritten", thrashing[1]),
-        Row("`cache`, bytes a guest page", taken / pages, target=costs.MAX_CACHE_BYTES_A_PAGE),
+        *(Row(f"`cache` in %: {name}, with room", 100 * share) for name, share in roomy.items()),
+        *(
+            Row(f"`cache` in %: {name}, thrashing", 100 * share)
+            for name, share in thrashing.items()
+        ),
+        Row("`cache`, bytes a guest page", size, target=costs.MAX_CACHE_BYTES_A_PAGE),
     ]
 
 
@@ -139,6 +134,9 @@ def measure_tracking(say):
         machine.enable("disk")
         with_disk = compile_again(machine)
         machine.disable("disk")
+        machine.enable("cache")
+        with_cache = compile_again(machine)
+        machine.disable("cache")
         machine.enable("hidden")
         detecting = compile_again(machine)
     say("boots")
@@ -172,6 +170,7 @@ def measure_tracking(say):
             100 * (with_disk.modelled_ticks / bare.modelled_ticks - 1),
             target=100 * costs.MAX_DISK_OVERHEAD,
         ),
+        Row("The same with `cache`", 100 * (with_cache.modelled_ticks / bare.modelled_ticks - 1)),
         Row("A 64 KiB read, instructions", read, bare_read),
         Row("Of which for mediation", read - bare_read, target=costs.MAX_TICKS_TO_MEDIATE),
         Row("MiB reserved", reserved / MIB, target=costs.MAX_RESERVED / MIB),

@@ -9,12 +9,12 @@ from tests.boot.disk.images import blocks_of, make_disk, make_file_system, tool,
 from tests.boot.disk.truth import Trace, pages_of
 from tests.boot.guest import machine_with_programs, sh
 
-LEFT = 16  # MiB, that a balloon leaves free.
+LEFT = 32  # MiB, that a balloon leaves free. The paper's guest had 128.
 MICROBENCHMARKS = {
-    "write": "pages write /mnt/file 32 2",
-    "read": "pages read /mnt/file 32 1",
-    "copy-on-write": "pages copy - 16 1",
-    "allocation": "pages allocate - 32 1",
+    "write": f"pages write /mnt/file {2 * LEFT} 2",
+    "read": f"pages read /mnt/file {2 * LEFT} 1",
+    "copy-on-write": f"pages copy - {LEFT} 1",
+    "allocation": f"pages allocate - {2 * LEFT} 1",
 }
 
 # The kind of file system, and how it is mounted.
@@ -58,7 +58,7 @@ class Bench(NamedTuple):
 
 
 @contextmanager
-def bench(folder, kernel, zeroing, **options):
+def bench(folder, kernel, zeroing, left=LEFT, **options):
     image = folder / "disk.img"
     made = make_disk(image, "mbr" if kernel == "6.1" else "gpt", [400] * len(MODES) + [128])
     partitions = dict(zip([*MODES, "swap"], made, strict=True))
@@ -67,7 +67,7 @@ def bench(folder, kernel, zeroing, **options):
     options |= {"kernel": kernel, "append": f"init_on_alloc={zeroing}", "disk": image}
     with machine_with_programs(memory=256, lossless=True, **options) as machine:
         trace = Trace(machine)
-        sh(machine, f"sync; echo 3 > /proc/sys/vm/drop_caches; pages balloon - {LEFT} 1")
+        sh(machine, f"sync; echo 3 > /proc/sys/vm/drop_caches; pages balloon - {left} 1")
         yield Bench(machine, image, partitions, trace)
 
 
@@ -113,7 +113,7 @@ def test_the_papers_microbenchmarks_in_each_journal_mode(tmp_path, kernel, zeroi
 @pytest.mark.parametrize("zeroing", [1, 0])
 @pytest.mark.parametrize("kernel", ["6.1", "6.12"])
 def test_dbench_and_an_image_conversion_that_swaps(tmp_path, kernel, zeroing):
-    with bench(tmp_path, kernel, zeroing, package="dbench,imagemagick-6.q16") as rig:
+    with bench(tmp_path, kernel, zeroing, left=16, package="dbench,imagemagick-6.q16") as rig:
         dbench = "uw mark dbench; dbench -t 12 -D /mnt -c /usr/share/dbench/client.txt 4"
         scores = {"dbench": rig.run("ordered", dbench).score("dbench")}
         scores["mogrify"] = rig.run("ordered", MOGRIFY).score("mogrify")

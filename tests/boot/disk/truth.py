@@ -1,7 +1,8 @@
 """What the guest's kernel evicted from the second disk, by its own trace, and how the log compares.
 
 A page counts when reclaim takes it out of the page cache or the swap cache. The hypervisor can know
-that only once the frame is used again, so it misses nothing until then.
+that only once the frame is used again, so it misses nothing until then. Linux 6.12 gives a page of
+zeros a slot in swap but never writes it there, so that page is of no disk.
 """
 
 import bisect
@@ -24,10 +25,14 @@ SWAP_OFFSET = (1 << 50) - 1
 PROBES = {
     "reclaimed": "__filemap_remove_folio folio=%di:u64 shadow=%si:u64",
     "swapped": "__delete_from_swap_cache folio=%di:u64 entry=%si:u64 shadow=%dx:u64",
+    "offered": "swap_writepage folio=%di:u64",
+    "written": "__swap_writepage folio=%di:u64",
 }
 EVENTS = {
     "kprobes/reclaimed": "shadow != 0",
     "kprobes/swapped": "shadow != 0",
+    "kprobes/offered": "0",
+    "kprobes/written": "0",
     "filemap/mm_filemap_delete_from_page_cache": "0",
     "kmem/mm_page_alloc": "0",
     "ext4/ext4_ext_map_blocks_exit": "ret > 0",
@@ -131,18 +136,24 @@ class Trace:
 def _evictions(records, partition, swap, journal):
     device = 8 << 20 | 16 + partition.number
     blocks, by_frame, found = {}, {}, []
+    was_written, is_on_disk = {}, {}  # By frame, and by sector of swap.
     records, reclaimed = list(records), None
     first_struct_page = next(
         before["folio"] - fields["pfn"] * SIZE_OF_STRUCT_PAGE
         for (_, probe, before), (_, name, fields) in itertools.pairwise(records)
         if (probe, name) == ("reclaimed", "mm_filemap_delete_from_page_cache")
     )
+
+    def frame_of(folio):
+        return (folio - first_struct_page) // SIZE_OF_STRUCT_PAGE
+
     for time, name, fields in records:
         frame = sector = block = None
         if name == "mm_page_alloc":
             for each in range(fields["pfn"], fields["pfn"] + (1 << fields["order"])):
                 if eviction := by_frame.pop(each, None):
                     eviction.is_reused = True
+                was_written.pop(each, None)
         elif name.endswith("map_blocks_exit") and fields["dev"] == device:
             for at in range(fields["len"]):
                 blocks[fields["ino"], fields["lblk"] + at] = fields["pblk"] + at
@@ -154,9 +165,13 @@ def _evictions(records, partition, swap, journal):
                 block = blocks.get((fields["i_ino"], fields["index"]))
             elif fields["i_ino"] == device and fields["index"] not in journal:
                 block = fields["index"]  # The file system's own blocks.
+        elif name in ("offered", "written"):
+            was_written[frame_of(fields["folio"])] = name == "written"
         elif name == "swapped":
-            frame = (fields["folio"] - first_struct_page) // SIZE_OF_STRUCT_PAGE
-            sector = swap.start + (fields["entry"] & SWAP_OFFSET) * SECTORS_A_PAGE
+            frame = frame_of(fields["folio"])
+            slot = swap.start + (fields["entry"] & SWAP_OFFSET) * SECTORS_A_PAGE
+            is_on_disk[slot] = was_written.get(frame, is_on_disk.get(slot, True))
+            sector = slot if is_on_disk[slot] else None
         if block is not None:
             sector = partition.start + block * SECTORS_A_PAGE
         if sector is not None:
