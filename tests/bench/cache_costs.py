@@ -1,4 +1,4 @@
-"""What `cache` costs, against the same machine with it off. docs/performance.md gives the method."""
+"""What `cache` costs, against the same machine with it off. docs/performance.md has the method."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The unit that ships with the reporter, under the real systemd, as docs/reporter.md installs it."""
+"""The reporter's unit under the real systemd, installed as in docs/reporter.md."""
 
 import pytest
 
