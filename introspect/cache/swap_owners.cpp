@@ -10,6 +10,9 @@ constexpr u64 run_sectors = 64 * sectors_a_page;
 // Linux frees a written page when reclaim next comes by, so the last few outstay their write.
 constexpr u64 lingering_pages = 128;
 
+// What looks like an eviction may be none, so each vouches for only so many pages before it.
+constexpr u64 pages_an_eviction = 4;
+
 Place first_of_run(Place place) {
     return {place.device, place.sector / run_sectors * run_sectors};
 }
@@ -31,6 +34,9 @@ void SwapOwners::note(const disk::Request& request) {
     if (reader.id != 0 || has_exited(latest_reader_)) {
         latest_reader_ = reader;
     }
+    if (Progress& progress = progress_of(reader); reader.id != 0 && progress.reader != reader.id) {
+        progress = {reader.id, pages_read_};
+    }
     u64& count = is_read ? pages_read_ : pages_written_;
     const u64 end = request.sector + request.sectors;
     for (u64 sector = request.sector; sector < end;) {
@@ -43,10 +49,12 @@ void SwapOwners::note(const disk::Request& request) {
 }
 
 void SwapOwners::note_eviction(Place place) {
-    if (const Run* run = find(place); run != nullptr && run->reader.id != 0) {
-        Progress& progress = progress_[run->reader.id % progress_.size()];
-        progress = {run->reader.id,
-                    std::max(run->stamp, progress.reader == run->reader.id ? progress.stamp : 0)};
+    const Run* run = find(place);
+    if (run == nullptr || run->reader.id == 0) {
+        return;
+    }
+    if (Progress& progress = progress_of(run->reader); progress.reader == run->reader.id) {
+        progress.stamp = std::clamp(run->stamp, progress.stamp, progress.stamp + pages_an_eviction);
     }
 }
 
@@ -55,7 +63,7 @@ bool SwapOwners::was_freed_after_read(Place place) {
     if (run == nullptr || !has_exited(run->reader)) {
         return false;
     }
-    const Progress progress = progress_[run->reader.id % progress_.size()];
+    const Progress progress = progress_of(run->reader);
     return progress.reader != run->reader.id || progress.stamp < run->stamp;
 }
 

@@ -51,11 +51,12 @@ private:
     // Reclaim takes a process's pages in about the order in which they came.
     struct Progress {
         u64 reader = 0;
-        u64 stamp = 0; // Of its latest run that has lost a page.
+        u64 stamp = 0; // Up to which its runs seem to have been reclaimed.
     };
 
     Run& slot_for(Place place);
     const Run* find(Place place);
+    Progress& progress_of(Process reader) { return progress_[reader.id % progress_.size()]; }
     bool has_exited(Process process) { return process.id != 0 && lives_.has_exited(process); }
 
     Lives& lives_;

@@ -6,7 +6,7 @@ from tests.bench.costs import run_between_marks
 from tests.boot.guest import sh
 
 PAGE = 4096
-DBENCH = "dbench -t 6 --warmup=0 -D /tmp -c /usr/share/dbench/client.txt 4 > /tmp/result"
+DBENCH = "dbench -t 6 -D /tmp -c /usr/share/dbench/client.txt 4 > /tmp/result"
 WORKLOADS = {
     "dbench": f"sh -c '{DBENCH}'",
     "allocation": "pages allocate - 32 1",

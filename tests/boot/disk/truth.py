@@ -68,6 +68,7 @@ class Trace:
 
     def __init__(self, machine):
         self._machine, self._formats = machine, {}
+        self._hertz = machine.wait_for("boot").tsc_hz  # A machine keeps only its latest events.
         script = [f"mount -t tracefs none {TRACING}; cd {TRACING}; echo 0 > tracing_on"]
         script += ["echo x86-tsc > trace_clock; echo 40000 > buffer_size_kb"]
         script += [f"echo 'p:{name} {probe}' >> kprobe_events" for name, probe in PROBES.items()]
@@ -94,9 +95,8 @@ class Trace:
         end = catch_up(machine)
         assert "overrun: 0" in sh(machine, f"grep ^overrun {TRACING}/per_cpu/cpu0/stats")
         sh(machine, f"pages trace {TRACING}/per_cpu/cpu0/trace_pipe_raw 0 0 > /tmp/trace")
-        hertz = machine.wait_for("boot").tsc_hz
         records = (
-            (end.time + (tsc - end.tsc) / hertz, *rest)
+            (end.time + (tsc - end.tsc) / self._hertz, *rest)
             for tsc, *rest in self._records(machine.read_file("/tmp/trace"))
         )
         events = list(itertools.takewhile(lambda event: event != end, self._events))

@@ -157,6 +157,14 @@ TEST_F(InferenceTest, AnExitFreesWhatWasReadFromSwapUnlessReclaimHadComeThatFar)
     EXPECT_EQ(evictions(), (Pages{swap_start, swap_start + 64}));
 }
 
+TEST_F(InferenceTest, OneLatePageThatLooksEvictedDoesNotVouchForAllThatWasReadBeforeIt) {
+    transfer(Op::read, swap_start, 0, 1000);
+    allocate(999);
+    ++process;
+    allocate(500);
+    EXPECT_EQ(evictions(), Pages{swap_start + 999});
+}
+
 TEST_F(InferenceTest, AnExitFreesOnlyTheLastOfWhatWasWrittenToSwap) {
     transfer(Op::read, swap_start, 0);
     transfer(Op::write, swap_start + 1000, 1000, 1000);
