@@ -27,10 +27,14 @@ bool Inference::was_reclaimed(Index frame) {
 
 // The frame was not written back to its place. If that is still in use, it was never changed there.
 // If not, it may have been changed and then deleted.
-[[gnu::noinline]] void Inference::settle_doubt(CpuId cpu, Index frame, Cause cause) {
+bool Inference::was_used_anew(Index frame) {
     const bool is_live = !liveness_.is_free(frames_.place(frame));
     vote(is_live ? 1 : 0);
-    if (is_live || votes_ > 0) {
+    return is_live || votes_ > 0;
+}
+
+[[gnu::noinline]] void Inference::settle_doubt(CpuId cpu, Index frame, Cause cause) {
+    if (was_used_anew(frame)) {
         evict(cpu, frame, cause);
     } else {
         drop(frame);
@@ -68,9 +72,13 @@ void Inference::evict(CpuId cpu, Index frame, Cause cause) {
     const auto copy = copies_.copy_of(frame);
     drop(frame);
     if (!copy || !inherit(cpu, *copy, place)) {
-        ++recent_evictions_;
-        runs_.add(cpu, place, cause);
+        report(cpu, place, cause);
     }
+}
+
+void Inference::report(CpuId cpu, Place place, Cause cause) {
+    ++recent_evictions_;
+    runs_.add(cpu, place, cause);
 }
 
 // The page may live on in its copy. If that is something else, the eviction shows when it ends.
@@ -79,8 +87,10 @@ void Inference::evict(CpuId cpu, Index frame, Cause cause) {
         return false;
     }
     if (is_doubtful(frames_.state(copy))) {
-        copies_.forget_original(copy); // So that this goes no deeper.
-        settle_doubt(cpu, copy, Cause::allocation);
+        if (was_used_anew(copy)) {
+            report(cpu, frames_.place(copy), Cause::allocation);
+        }
+        drop(copy);
     }
     if (frames_.state(copy) != State::none ||
         !watches_.watch(watch_, page_at(frames_.page_of(copy)))) {

@@ -65,8 +65,10 @@ private:
     void note_copy(Physical source, Index copy);
 
     bool was_reclaimed(Index frame);
+    bool was_used_anew(Index frame);
     void settle_doubt(CpuId cpu, Index frame, Cause cause);
     void evict(CpuId cpu, Index frame, Cause cause);
+    void report(CpuId cpu, Place place, Cause cause);
     bool inherit(CpuId cpu, Index copy, Place place);
     void retire_bitmaps(Index frame);
     void set_state(Index frame, State state);
