@@ -141,6 +141,13 @@ def test_a_kernel_without_a_table_says_so():
         extract(reader(b""), [])
 
 
+def test_an_address_that_only_the_slide_takes_past_the_end_is_refused():
+    data, _ = build("6.2", fullest("6.2"))
+    spoilt = b"\0" + data[1:5224] + b"\x00\xaf\xff\xff" + data[5228:]
+    with pytest.raises(KallsymsError, match="outside the kernel"):
+        kallsyms.decode(reader(spoilt), TABLE + data.index(DIGITS))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_damaged_table_gives_sane_symbols_or_our_error(layout):
     data, places = build(layout, fullest(layout))

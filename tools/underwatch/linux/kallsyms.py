@@ -67,7 +67,8 @@ def decode(read: Read, digits: int) -> Table:
         raise KallsymsError("it lacks _text")
     slide = addresses[named[names.index("_text")]] - LINKED_TEXT
     linked = [at - slide if at >= KERNEL_MAP else at for at in map(addresses.__getitem__, named)]
-    if slide + LINKED_TEXT < KERNEL_MAP or linked != sorted(linked) or linked[-1] >> 64:
+    highest = max(linked[-1], addresses[-1])
+    if slide + LINKED_TEXT < KERNEL_MAP or linked != sorted(linked) or highest >> 64:
         raise KallsymsError("its addresses lie outside the kernel")
     types = "".join(entries[position][0] for position in named)
     symbols = Symbols(names, types, array("Q", linked), slide)
