@@ -18,7 +18,7 @@ from underwatch.orders.pace import Pace
 
 DONE, PART, BUSY, AGAIN, OTHER_BOOT = range(5)
 NAMES = {1: "hello", 2: "poll", 5: "pause", 6: "resume", 9: "step", 12: "read", 15: "hash"}
-NAMES |= {18: "add_breakpoint", 20: "remove_probe"}
+NAMES |= {13: "write", 18: "add_breakpoint", 20: "remove_probe"}
 
 
 def reply(id, outcome, *fields):
@@ -27,7 +27,7 @@ def reply(id, outcome, *fields):
 
 
 def numbers_in(frame):
-    """All fields of the orders in NAMES are numbers."""
+    """All fields of the orders in NAMES are numbers, but for the data of a write."""
     first, *escaped = frame.strip(END).split(b"\xc1")
     data = first + b"".join(bytes([part[0] ^ 0x20]) + part[1:] for part in escaped)
     assert zlib.crc32(data[:-4]).to_bytes(4, "little") == data[-4:]

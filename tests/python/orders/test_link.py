@@ -1,6 +1,7 @@
 """What the host sends when answers are lost, late or refused."""
 
 import random
+import time
 
 import lz4.block
 import pytest
@@ -43,6 +44,18 @@ def test_without_its_answer_an_order_is_repeated_to_the_byte(peer, answer):
     in_turn(peer, answer, answer)
     assert peer.guest().order("pause") == {"runs": 0}
     assert peer.frames[0] == peer.frames[1] == peer.frames[2]
+
+
+def test_a_long_order_gets_through_a_port_that_cuts_all_that_follows_a_gap(make_peer):
+    peer, arrivals = make_peer(patience=2), [0.0]
+
+    def cut_after_a_gap(name, id, fields):
+        arrivals.append(time.monotonic())
+        return reply(0, AGAIN) if arrivals[-1] - arrivals[-2] > 0.25 else reply(id, DONE)
+
+    peer.guest().order("poll")
+    peer.meddle = cut_after_a_gap
+    assert peer.guest().order("write", root=0, levels=0, address=0, data=bytes(4096)) == {}
 
 
 def test_a_dead_link_gives_an_error_in_bounded_time_and_works_again(make_peer):

@@ -32,6 +32,7 @@ class Order:
     parts: list[bytes] = field(default_factory=list)
     is_running: bool = False
     is_damaged: bool = False
+    damaged_tries: int = 0
     progressed: float = field(default_factory=time.monotonic)
 
 
@@ -72,6 +73,7 @@ class Exchange:
                     return
                 # An emulator may be far slower than its baud rate: do not bury it in repeats.
                 timeout *= 1 if order.is_damaged else 2
+                order.damaged_tries += order.is_damaged
         finally:
             self._order = None
 
@@ -119,7 +121,9 @@ class Exchange:
                 if now - order.progressed > pace.patience + 4 * on_wire:
                     raise LinkError(_explain_silence(order, pace.patience))
                 if order.is_damaged:
-                    due = sent + on_wire
+                    # A machine whose clock races stops polling while we wait for the wire, and
+                    # then cuts the next try too. So every other one follows with no gap.
+                    due = sent + (0 if order.damaged_tries % 2 else on_wire)
                 else:
                     wait = _RUNNING_TIMEOUT if order.is_running else timeout
                     due = max(sent, self._reply_seen) + wait
