@@ -35,8 +35,9 @@ demo: setup
 	$(VENV)/bin/underwatch run --cpus 2 --copy scripts/demo.sh:/demo.sh -- sh /demo.sh
 	$(VENV)/bin/underwatch run --enable hidden,names --copy scripts/demo-hidden.sh:/demo.sh -- sh /demo.sh
 
+# Hypothesis draws the same examples each time here, and new ones in `test-full`.
 test: setup lint unit-test $(TEST_PROGRAMS)
-	$(PYTEST) -m "not full"
+	$(PYTEST) -m "not full" --hypothesis-seed=0
 
 test-full: setup lint unit-test $(TEST_PROGRAMS)
 	$(PYTEST)
