@@ -9,6 +9,8 @@
 #define UW_MAX_MACHINE_NAME 64
 #define UW_MAX_RAM_RANGES 128
 #define UW_MAX_CPUS 1024
+#define UW_MAX_ANNEXES 8
+#define UW_MAX_EXEMPT 4
 
 // Neither EDK II nor a C library is common to both sides, so the compiler's own types serve.
 typedef __UINT8_TYPE__ UwU8;
@@ -35,17 +37,37 @@ typedef struct {
     UwU8 acpi_bits;
 } UwTimers;
 
+// Where a disk is plugged in.
+typedef struct {
+    UwU32 function; // Its PCI controller: bus << 16 | device << 11 | function << 8.
+    UwU32 port;     // On IDE: twice the channel, plus 1 for the second device.
+} UwDisk;
+
+// In sectors of 512 bytes. One that the settings do not name has none.
+typedef struct {
+    UwDisk disk;
+    UwU64 start;
+    UwU64 sectors;
+} UwPartition;
+
 typedef struct {
     UwU32 cpus;
     UwU32 ram_ranges;
     UwRange ram[UW_MAX_RAM_RANGES]; // Sorted and disjoint. It may include `reserved`.
     UwRange reserved;               // Starts with the image. Not yet set for `measure`.
-    UwU64 pool_size;
+    UwU64 pool_size;                // The part of the pool that lies in `reserved`.
+
+    // The rest of the pool, which is not in `ram`, and not cleared. Unused ones have no size.
+    UwRange annexes[UW_MAX_ANNEXES];
     UwU64 tsc_hz;
     UwU64 unix_time; // By the firmware's clock; 0 if unknown.
     UwU64 boot_id;
     UwPower power;
     UwTimers timers;
+
+    UwPartition scratch; // The loader has left it with an empty journal.
+    UwPartition exempt[UW_MAX_EXEMPT];
+    UwPartition transient;
 
     UwU16 uart_port; // The loader has tested and programmed it.
     UwU32 baud;

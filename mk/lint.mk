@@ -1,6 +1,6 @@
 # Formatters, linters and the type checker. Each part names its C and C++ files through `tidy`.
 
-C_FOLDERS := $(wildcard bochs-configs eventlog hv image introspect tests tools uefi-loader)
+C_FOLDERS := $(wildcard bochs-configs cow eventlog hv image introspect tests tools uefi-loader)
 C_SOURCES := $(shell find $(C_FOLDERS) -name '*.c' -o -name '*.cpp')
 C_HEADERS := $(shell find $(C_FOLDERS) -name '*.h' -o -name '*.hpp')
 UNTIDIED := $(filter-out $(TIDY_STAMPS:$(BUILD)/tidy/%.ok=%),$(C_SOURCES))
