@@ -11,6 +11,7 @@
 #define UW_MAX_CPUS 1024
 #define UW_MAX_ANNEXES 8
 #define UW_MAX_EXEMPT 4
+#define UW_MAX_IO_APICS 16
 
 // Neither EDK II nor a C library is common to both sides, so the compiler's own types serve.
 typedef __UINT8_TYPE__ UwU8;
@@ -64,6 +65,7 @@ typedef struct {
     UwU64 boot_id;
     UwPower power;
     UwTimers timers;
+    UwU32 io_apics[UW_MAX_IO_APICS]; // Their addresses, and then zeros.
 
     UwPartition scratch; // The loader has left it with an empty journal.
     UwPartition exempt[UW_MAX_EXEMPT];

@@ -1,6 +1,6 @@
 /** @file
   Finds the registers through which the operating system powers off, sleeps and tells the time
-  (ACPI 6.5, sections 4.8.3 and 7.4.2).
+  (ACPI 6.5, sections 4.8.3 and 7.4.2), and its I/O APICs (section 5.2.12).
 **/
 #include "Loader.h"
 
@@ -97,5 +97,20 @@ VOID DescribePower(OUT UwPower* Power) {
     if (!FindOffState("_S5_", Power)) {
         // The machine must be able to power off. Then so can it sleep, but the log says goodbye.
         SetMem(Power->off_types, sizeof Power->off_types, MAX_UINT8);
+    }
+}
+
+VOID DescribeIoApics(IN OUT UwBootInfo* Info) {
+    CONST EFI_ACPI_2_0_MULTIPLE_APIC_DESCRIPTION_TABLE_HEADER* Madt =
+        (VOID*)EfiLocateFirstAcpiTable(EFI_ACPI_2_0_MULTIPLE_APIC_DESCRIPTION_TABLE_SIGNATURE);
+    CONST EFI_ACPI_2_0_IO_APIC_STRUCTURE* Entry = NULL;
+    UINTN Count = 0;
+    for (UINTN Offset = sizeof *Madt;
+         Madt != NULL && Offset + sizeof *Entry <= Madt->Header.Length && Count < UW_MAX_IO_APICS;
+         Offset += MAX(Entry->Length, 1)) {
+        Entry = (CONST VOID*)((CONST UINT8*)Madt + Offset);
+        if (Entry->Type == EFI_ACPI_2_0_IO_APIC) {
+            Info->io_apics[Count++] = Entry->IoApicAddress;
+        }
     }
 }

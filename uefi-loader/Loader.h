@@ -82,4 +82,5 @@ REFUSAL OnEveryCpu(IN CPU_STEP Step, OUT UINT32* Done);
 REFUSAL DescribeRam(IN OUT UwBootInfo* Info);
 VOID DescribePower(OUT UwPower* Power);
 VOID DescribeTimers(OUT UwTimers* Timers);
+VOID DescribeIoApics(IN OUT UwBootInfo* Info);
 REFUSAL DescribeTime(IN OUT UwBootInfo* Info);

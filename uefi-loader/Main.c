@@ -100,6 +100,7 @@ STATIC REFUSAL Survey(IN CONST IMAGE* Image) {
     Refusal = Refusal != NULL ? Refusal : DescribeTime(&mInfo);
     if (Refusal == NULL) {
         DescribePower(&mInfo.power);
+        DescribeIoApics(&mInfo);
         DescribeTimers(&mInfo.timers);
         ApplySettings();
         mInfo.boot_id = MakeBootId(Image);
