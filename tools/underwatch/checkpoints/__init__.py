@@ -1,0 +1,1 @@
+"""Checkpoints of the guest, and what has changed since one."""
