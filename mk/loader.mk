@@ -1,7 +1,7 @@
 # underwatch.efi: the EDK II application, with the hypervisor image inside.
 
 LOADER_SOURCES := $(wildcard uefi-loader/*.c)
-UNIT_SOURCES_loader := uefi-loader/Settings.c uefi-loader/SettingsText.c
+UNIT_SOURCES_loader := $(addprefix uefi-loader/,Journal.c Settings.c SettingsText.c)
 
 PACKAGE_DATA += $(DATA)/underwatch.efi
 
@@ -11,8 +11,8 @@ $(BUILD)/generated/EmbeddedImage.c: $(BUILD)/hypervisor.bin tools/underwatch/ver
 	   echo 'CONST UINT8 gEmbeddedImage[] = {'; od -An -v -tu1 $< | sed 's/[0-9]\+/&,/g'; echo '};'; \
 	   echo 'CONST UINTN gEmbeddedImageSize = sizeof gEmbeddedImage;'; } > $@
 
-$(BUILD)/underwatch.efi: $(wildcard uefi-loader/*) hv/boot.h $(BUILD)/generated/EmbeddedImage.c \
-    $(EDK2)/ready
+$(BUILD)/underwatch.efi: $(wildcard uefi-loader/*) hv/boot.h cow/journal.h \
+    $(BUILD)/generated/EmbeddedImage.c $(EDK2)/ready
 	$(call step,EDK2)
 	$(call edk2_build,uefi-loader/Underwatch.dsc,Underwatch)
 

@@ -15,6 +15,10 @@ STATIC EFI_LOADED_IMAGE_PROTOCOL* LoadedImageOf(IN EFI_HANDLE Handle) {
     return Loaded;
 }
 
+EFI_HANDLE* OwnVolume(VOID) {
+    return &LoadedImageOf(gImageHandle)->DeviceHandle;
+}
+
 /// Firmware may spell a path as one node, or as one for each folder.
 STATIC EFI_STATUS GetOwnPath(OUT CHAR16* Path) {
     UINTN Length = 0;
@@ -76,8 +80,7 @@ EFI_STATUS ReadOwnFile(IN CONST CHAR16* Sibling OPTIONAL, OUT VOID** Data, OUT U
 
     EFI_SIMPLE_FILE_SYSTEM_PROTOCOL* Volume = NULL;
     EFI_FILE_PROTOCOL* Root = NULL;
-    Status = gBS->HandleProtocol(LoadedImageOf(gImageHandle)->DeviceHandle,
-                                 &gEfiSimpleFileSystemProtocolGuid, (VOID**)&Volume);
+    Status = gBS->HandleProtocol(*OwnVolume(), &gEfiSimpleFileSystemProtocolGuid, (VOID**)&Volume);
     Status = EFI_ERROR(Status) ? Status : Volume->OpenVolume(Volume, &Root);
     if (EFI_ERROR(Status)) {
         return Status;
@@ -109,8 +112,7 @@ EFI_STATUS LoadNextLoader(IN SETTINGS* Settings, OUT EFI_HANDLE* Next) {
     if (!EFI_ERROR(GetOwnPath(OwnPath)) && IsSamePath(OwnPath, Settings->Next)) {
         return EFI_ALREADY_STARTED;
     }
-    EFI_DEVICE_PATH_PROTOCOL* Path =
-        FileDevicePath(LoadedImageOf(gImageHandle)->DeviceHandle, Settings->Next);
+    EFI_DEVICE_PATH_PROTOCOL* Path = FileDevicePath(*OwnVolume(), Settings->Next);
     if (Path == NULL) {
         return EFI_OUT_OF_RESOURCES;
     }

@@ -22,9 +22,11 @@ EFI_STATUS OpenImage(IN EFI_MEMORY_TYPE Type, IN UINT64 Size, OUT IMAGE* Image) 
     UwImageHeader Header;
     CopyMem(&Header, gEmbeddedImage, sizeof Header);
 
-    *Image = (IMAGE){.Pages = EFI_SIZE_TO_PAGES(MAX(Size, Header.memory_size))};
+    // An IDE controller must reach the hypervisor's tables, with addresses of 32 bits.
+    *Image =
+        (IMAGE){.Base = BASE_4GB - 1, .Pages = EFI_SIZE_TO_PAGES(MAX(Size, Header.memory_size))};
     CONST EFI_STATUS Status =
-        gBS->AllocatePages(AllocateAnyPages, Type, Image->Pages, &Image->Base);
+        gBS->AllocatePages(AllocateMaxAddress, Type, Image->Pages, &Image->Base);
     if (EFI_ERROR(Status)) {
         return Status;
     }

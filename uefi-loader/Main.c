@@ -2,7 +2,8 @@
   Reads the settings, starts the hypervisor, and hands over to the operating system's loader.
 
   Everything that can fail is tried before the first CPU is virtualized. Until then a failure leaves
-  the machine as it was, and the settings decide whether it halts or boots unwatched.
+  the machine as it was, and the settings decide whether it halts or boots unwatched. The exception
+  is a commit that cannot be finished: then it always halts.
 **/
 #include "Loader.h"
 
@@ -10,11 +11,9 @@
 
 #define SETTINGS_FILE L"underwatch.conf"
 
-/// The default pool has room to split every large page of RAM, on top of the smallest pool.
-#define RAM_BYTES_PER_POOL_BYTE 512
-
 STATIC SETTINGS mSettings;
 STATIC UwBootInfo mInfo;
+STATIC UINT32 mLaunched;
 
 STATIC REFUSAL ReadSettings(IN CONST IMAGE* Image) {
     CONST CHAR8* Services[MAX_SERVICES + 1] = {NULL};
@@ -42,16 +41,15 @@ STATIC REFUSAL ReadSettings(IN CONST IMAGE* Image) {
     return Refuse("%s line %u, \"%a\": %a", SETTINGS_FILE, Error.Line, Error.Text, Error.Problem);
 }
 
-STATIC REFUSAL HashOwnFile(IN CONST IMAGE* Image) {
+STATIC EFI_STATUS HashOwnFile(IN CONST IMAGE* Image) {
     VOID* Data = NULL;
     UINTN Size = 0;
     CONST EFI_STATUS Status = ReadOwnFile(NULL, &Data, &Size);
-    if (EFI_ERROR(Status)) {
-        return Refuse("cannot read the loader's own file (%r): start it from a FAT volume", Status);
+    if (!EFI_ERROR(Status)) {
+        Image->Call->sha256(Data, Size, mInfo.image_hash);
+        FreePool(Data);
     }
-    Image->Call->sha256(Data, Size, mInfo.image_hash);
-    FreePool(Data);
-    return NULL;
+    return Status;
 }
 
 /// It need only differ from other boots; it is no secret.
@@ -71,14 +69,6 @@ STATIC UINT64 MakeBootId(IN CONST IMAGE* Image) {
 }
 
 STATIC VOID ApplySettings(VOID) {
-    UINT64 Ram = 0;
-    for (UINT32 Index = 0; Index < mInfo.ram_ranges; Index++) {
-        Ram += mInfo.ram[Index].size;
-    }
-    mInfo.pool_size = mSettings.PoolMib != 0
-                          ? (UINT64)mSettings.PoolMib * SIZE_1MB
-                          : (UINT64)MIN_POOL_MIB * SIZE_1MB +
-                                ALIGN_VALUE(Ram / RAM_BYTES_PER_POOL_BYTE, SIZE_1MB);
     mInfo.uart_port = mSettings.Port;
     mInfo.baud = mSettings.Baud;
     mInfo.services = mSettings.Services;
@@ -95,8 +85,8 @@ STATIC REFUSAL Survey(IN CONST IMAGE* Image) {
     UINT32 Checked = 0;
     REFUSAL Refusal = CountCpus(&mInfo.cpus);
     Refusal = Refusal != NULL ? Refusal : OnEveryCpu(Image->Call->check_cpu, &Checked);
-    Refusal = Refusal != NULL ? Refusal : HashOwnFile(Image);
-    Refusal = Refusal != NULL ? Refusal : DescribeRam(&mInfo);
+    Refusal = Refusal != NULL ? Refusal : DescribePartitions(&mSettings, &mInfo);
+    Refusal = Refusal != NULL ? Refusal : DescribeMemory(mSettings.PoolMib, &mInfo);
     Refusal = Refusal != NULL ? Refusal : DescribeTime(&mInfo);
     if (Refusal == NULL) {
         DescribePower(&mInfo.power);
@@ -113,20 +103,19 @@ STATIC REFUSAL Survey(IN CONST IMAGE* Image) {
 STATIC REFUSAL Virtualize(VOID) {
     IMAGE Resident;
     if (EFI_ERROR(OpenImage(EfiReservedMemoryType, mInfo.reserved.size, &Resident))) {
-        return Refuse("there is no %lu MiB of free memory in one piece: lower `pool`",
+        return Refuse("there is no %lu MiB of free memory in one piece below 4 GiB: lower `pool`",
                       ALIGN_VALUE(mInfo.reserved.size, SIZE_1MB) / SIZE_1MB);
     }
     mInfo.reserved.start = Resident.Base;
 
-    UINT32 Launched = 0;
     REFUSAL Refusal = Resident.Call->prepare(&mInfo);
     if (Refusal == NULL) {
         Say("version %a, watching %u CPU%a", gVersion, mInfo.cpus, mInfo.cpus == 1 ? "" : "s");
-        Refusal = OnEveryCpu(Resident.Call->launch, &Launched);
+        Refusal = OnEveryCpu(Resident.Call->launch, &mLaunched);
     }
     if (Refusal != NULL) {
         Refusal = Refuse("%a", Refusal); // It may point into the image.
-        if (Launched == 0) {
+        if (mLaunched == 0) {
             CloseImage(&Resident);
         } else {
             mSettings.BootOnFailure = FALSE; // Some CPUs are virtualized, and some are not.
@@ -137,8 +126,21 @@ STATIC REFUSAL Virtualize(VOID) {
 
 STATIC REFUSAL StartHypervisor(IN CONST IMAGE* Image, OUT EFI_HANDLE* Next) {
     // Even with a bad setting, the port is wanted for the message and the loader for the fallback.
-    CONST REFUSAL BadSettings = ReadSettings(Image);
-    CONST BOOLEAN HasUart = UartOpen(&mSettings);
+    REFUSAL BadSettings = ReadSettings(Image);
+    BOOLEAN HasUart = UartOpen(&mSettings);
+    CONST EFI_STATUS Hashed = HashOwnFile(Image); // Before a commit can replace it.
+
+    BOOLEAN Finished = FALSE;
+    CONST REFUSAL Unfinished = FinishCommit(&mSettings.Scratch, &Finished);
+    if (Unfinished != NULL) {
+        mSettings.BootOnFailure = FALSE;
+        return Unfinished;
+    }
+    if (Finished) { // It may have changed the settings.
+        BadSettings = ReadSettings(Image);
+        HasUart = UartOpen(&mSettings);
+    }
+
     CONST EFI_STATUS Loaded = LoadNextLoader(&mSettings, Next);
     if (BadSettings != NULL) {
         return BadSettings;
@@ -151,8 +153,15 @@ STATIC REFUSAL StartHypervisor(IN CONST IMAGE* Image, OUT EFI_HANDLE* Next) {
     if (EFI_ERROR(Loaded)) {
         return Refuse("cannot load %s (%r): correct `next`", mSettings.Next, Loaded);
     }
-    CONST REFUSAL Unfit = Survey(Image);
-    return Unfit != NULL ? Unfit : Virtualize();
+    if (EFI_ERROR(Hashed)) {
+        return Refuse("cannot read the loader's own file (%r): start it from a FAT volume", Hashed);
+    }
+    REFUSAL Refusal = Survey(Image);
+    Refusal = Refusal != NULL ? Refusal : Virtualize();
+    if (mLaunched == 0) {
+        FreeAnnexes(&mInfo);
+    }
+    return Refusal;
 }
 
 STATIC VOID Halt(VOID) {

@@ -106,16 +106,26 @@ STATIC UINT32 ServiceBit(IN TEXT Name, IN CONST CHAR8* CONST* Services) {
     return 0;
 }
 
+/// Takes the first item off a list, which has commas or blanks between them. FALSE at its end.
+STATIC BOOLEAN TakeItem(IN OUT TEXT* List, OUT TEXT* Item) {
+    for (*Item = (TEXT){List->Start, 0}; List->Length > 0; *List = Skip(*List, 1)) {
+        if (List->Start[0] != ',' && !IsBlank(List->Start[0])) {
+            *Item = (TEXT){List->Start - Item->Length, Item->Length + 1};
+        } else if (Item->Length != 0) {
+            break;
+        }
+    }
+    return Item->Length != 0;
+}
+
 STATIC BOOLEAN ParseServices(IN TEXT Value, IN TARGET Target) {
     UINT32 Chosen = 0;
-    for (TEXT Rest = Spells(Value, "none") ? Skip(Value, Value.Length) : Value; Rest.Length > 0;) {
-        CONST TEXT Name = {Rest.Start, MIN(IndexOf(Rest, ','), IndexOf(Rest, ' '))};
-        CONST UINT32 Bit = ServiceBit(Trim(Name), Target.Services);
-        if (Bit == 0 && Trim(Name).Length != 0) {
+    for (TEXT Rest = Value, Name; !Spells(Value, "none") && TakeItem(&Rest, &Name);) {
+        CONST UINT32 Bit = ServiceBit(Name, Target.Services);
+        if (Bit == 0) {
             return FALSE;
         }
         Chosen |= Bit;
-        Rest = Skip(Rest, Name.Length + 1);
     }
     if (Chosen == 0 && !Spells(Value, "none")) {
         return FALSE; // Watching nothing must be asked for in so many words.
@@ -131,6 +141,40 @@ STATIC BOOLEAN ParsePool(IN TEXT Value, IN TARGET Target) {
     }
     return Spells(Value, "auto") ||
            ParseNumber(Value, MIN_POOL_MIB, MAX_POOL_MIB, &Target.Settings->PoolMib);
+}
+
+/// Takes what lsblk and blkid print, and what fstab has.
+STATIC BOOLEAN ParsePartition(IN TEXT Item, OUT GUID* Guid) {
+    enum { PREFIX = sizeof "partuuid=" - 1 };
+    if (Item.Length > PREFIX && Spells((TEXT){Item.Start, PREFIX}, "partuuid=")) {
+        Item = Skip(Item, PREFIX);
+    }
+    if (Item.Length > 2 && Item.Start[0] == '"' && Item.Start[Item.Length - 1] == '"') {
+        Item = (TEXT){Item.Start + 1, Item.Length - 2};
+    }
+    return ParseGuid(Item, Guid);
+}
+
+STATIC BOOLEAN ParseScratch(IN TEXT Value, IN TARGET Target) {
+    return Spells(Value, "none") || ParsePartition(Value, &Target.Settings->Scratch);
+}
+
+STATIC BOOLEAN ParseTransient(IN TEXT Value, IN TARGET Target) {
+    return Spells(Value, "none") || ParsePartition(Value, &Target.Settings->Transient);
+}
+
+STATIC BOOLEAN ParseExempt(IN TEXT Value, IN TARGET Target) {
+    GUID Chosen[UW_MAX_EXEMPT];
+    UINTN Count = 0;
+    for (TEXT Rest = Value, Item; TakeItem(&Rest, &Item); Count++) {
+        if (Count == UW_MAX_EXEMPT || !ParsePartition(Item, &Chosen[Count])) {
+            return Spells(Value, "none");
+        }
+    }
+    for (UINTN Index = 0; Index < Count; Index++) {
+        Target.Settings->Exempt[Index] = Chosen[Index];
+    }
+    return Count != 0;
 }
 
 STATIC BOOLEAN ParseOnFailure(IN TEXT Value, IN TARGET Target) {
@@ -172,6 +216,7 @@ STATIC CONST struct {
     CONST CHAR8* Remedy;
 } mKeys[] = {
     {"baud", ParseBaud, "give a speed of at least 1200, such as 115200"},
+    {"exempt", ParseExempt, "list up to 4 GPT partitions by their PARTUUID, or write none"},
     {"inflation", ParseInflation, "write yes or no"},
     {"lossless", ParseLossless, "write yes or no"},
     {"machine", ParseMachine, "give a name of at most 64 ASCII characters"},
@@ -184,7 +229,9 @@ STATIC CONST struct {
     {"panic_after", ParsePanicAfter, "give a whole number of seconds"},
     {"pool", ParsePool, "write auto, or a whole number of MiB from 4"},
     {"port", ParsePort, "write com1 to com4, or an address such as 0x3f8"},
+    {"scratch", ParseScratch, "give one GPT partition's PARTUUID, or write none"},
     {"services", ParseServices, "list services of this version, such as processes, or write none"},
+    {"transient", ParseTransient, "give one GPT partition's PARTUUID, or write none"},
     {"uart_clock", ParseUartClock, "give the UART's clock in Hz, at least 1843200"},
 };
 

@@ -25,6 +25,9 @@ typedef struct {
     UINT32 Services; ///< Bit N stands for the Nth name that ParseSettings was given.
     UINT32 PoolMib;  ///< 0 to choose by the size of RAM.
     UINT32 PanicAfter;
+    GUID Scratch; ///< A partition that is not named has a GUID of zeros.
+    GUID Exempt[UW_MAX_EXEMPT];
+    GUID Transient;
     BOOLEAN Lossless;
     BOOLEAN Orders;
     BOOLEAN Inflation;

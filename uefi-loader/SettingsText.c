@@ -122,6 +122,11 @@ BOOLEAN Spells(IN TEXT Text, IN CONST CHAR8* Word) {
     return Word[Text.Length] == '\0';
 }
 
+/// The base itself, if the character is no digit.
+STATIC UINTN DigitOf(IN CHAR16 Character, IN UINTN Base) {
+    return IndexOf((TEXT){u"0123456789abcdef", Base}, Lower(Character));
+}
+
 BOOLEAN ParseNumber(IN TEXT Text, IN UINT32 Least, IN UINT32 Most, OUT UINT32* Number) {
     UINT32 Base = 10;
     if (Text.Length > 2 && Spells((TEXT){Text.Start, 2}, "0x")) {
@@ -130,7 +135,7 @@ BOOLEAN ParseNumber(IN TEXT Text, IN UINT32 Least, IN UINT32 Most, OUT UINT32* N
     }
     UINT64 Value = 0;
     for (UINTN Index = 0; Index < Text.Length; Index++) {
-        CONST UINTN Digit = IndexOf((TEXT){u"0123456789abcdef", Base}, Lower(Text.Start[Index]));
+        CONST UINTN Digit = DigitOf(Text.Start[Index], Base);
         Value = Value * Base + Digit;
         if (Digit >= Base || Value > Most) {
             return FALSE;
@@ -140,5 +145,32 @@ BOOLEAN ParseNumber(IN TEXT Text, IN UINT32 Least, IN UINT32 Most, OUT UINT32* N
         return FALSE;
     }
     *Number = (UINT32)Value;
+    return TRUE;
+}
+
+BOOLEAN ParseGuid(IN TEXT Text, OUT GUID* Guid) {
+    STATIC CONST CHAR8 Form[] = "00000000-0000-0000-1111-111111111111"; // Each digit's half.
+    UINT64 Halves[2] = {0};
+    if (Text.Length != sizeof Form - 1) {
+        return FALSE;
+    }
+    for (UINTN Index = 0; Index < Text.Length; Index++) {
+        CONST UINTN Digit = DigitOf(Text.Start[Index], 16);
+        if (Form[Index] == '-' ? Text.Start[Index] != '-' : Digit == 16) {
+            return FALSE;
+        }
+        if (Form[Index] != '-') {
+            Halves[Form[Index] - '0'] = Halves[Form[Index] - '0'] << 4 | Digit;
+        }
+    }
+    if ((Halves[0] | Halves[1]) == 0) {
+        return FALSE;
+    }
+    Guid->Data1 = (UINT32)(Halves[0] >> 32);
+    Guid->Data2 = (UINT16)(Halves[0] >> 16);
+    Guid->Data3 = (UINT16)Halves[0];
+    for (UINTN Index = sizeof Guid->Data4; Index-- > 0; Halves[1] >>= 8) {
+        Guid->Data4[Index] = (UINT8)Halves[1];
+    }
     return TRUE;
 }

@@ -38,3 +38,6 @@ BOOLEAN Spells(IN TEXT Text, IN CONST CHAR8* Word);
 
 /// Decimal, or hexadecimal after 0x.
 BOOLEAN ParseNumber(IN TEXT Text, IN UINT32 Least, IN UINT32 Most, OUT UINT32* Number);
+
+/// The usual form, with hyphens. A GUID of zeros names nothing, and is refused.
+BOOLEAN ParseGuid(IN TEXT Text, OUT GUID* Guid);

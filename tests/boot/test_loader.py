@@ -24,7 +24,7 @@ OBSTACLES = {
     "locked off": Obstacle("VT-x is locked off: enable", {"efi_before": PROGRAM}),
     "no EPT": Obstacle("has no EPT: use", {"cpu_model": "core2_penryn_t9600"}),
     "no memory": Obstacle(
-        r"there is no 10\d\d MiB of free memory in one piece: lower `pool`",
+        r"there is no room for a pool of 1000 MiB in 5\d\d MiB of RAM: lower `pool`",
         {},
         SETTINGS.replace("pool = 4", "pool = 1000"),
     ),

@@ -97,6 +97,71 @@ TEST(Settings, ServicesAreAList) {
     EXPECT_EQ(Parsed("services = none").settings.Services, 0);
 }
 
+// As it lies in a partition table: the UEFI specification's appendix A.
+std::string bytes_of(const GUID& guid) {
+    return {reinterpret_cast<const char*>(&guid), sizeof guid};
+}
+
+const std::string guid = "c12a7328-f81f-11d2-ba4b-00a0c93ec93b";
+const std::string guid_bytes("\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\0\xa0\xc9\x3e\xc9\x3b", 16);
+const std::string no_guid(16, '\0');
+
+TEST(Settings, APartitionIsNamedAsLinuxsToolsPrintIt) {
+    for (const std::string& value :
+         {guid, "PARTUUID=" + guid, "PARTUUID=\"" + guid + '"', "'partuuid=" + guid + "' # Spare.",
+          std::string("C12A7328-F81F-11D2-BA4B-00A0C93EC93B")}) {
+        std::string text = "next = a";
+        for (const char* key : {"\nscratch = ", "\nexempt = ", "\ntransient = "}) {
+            text.append(key).append(value);
+        }
+        const Parsed parsed(text);
+        ASSERT_TRUE(parsed.ok) << value;
+        EXPECT_EQ(bytes_of(parsed.settings.Scratch), guid_bytes);
+        EXPECT_EQ(bytes_of(parsed.settings.Exempt[0]), guid_bytes);
+        EXPECT_EQ(bytes_of(parsed.settings.Exempt[1]), no_guid);
+        EXPECT_EQ(bytes_of(parsed.settings.Transient), guid_bytes);
+    }
+}
+
+TEST(Settings, NoPartitionIsNamedByDefault) {
+    for (const char* text :
+         {"next = a", "next = a\nscratch = none\nexempt = None\ntransient=none"}) {
+        const Parsed parsed(text);
+        ASSERT_TRUE(parsed.ok);
+        for (const GUID& each :
+             {parsed.settings.Scratch, parsed.settings.Exempt[0], parsed.settings.Transient}) {
+            EXPECT_EQ(bytes_of(each), no_guid);
+        }
+    }
+}
+
+TEST(Settings, UpToFourPartitionsAreExempt) {
+    const std::string rest = guid.substr(1);
+    const std::string four =
+        "next = a\nexempt = 0" + rest + ",1" + rest + " ,\tPARTUUID=2" + rest + " 3" + rest + ",";
+    const Parsed parsed(four);
+    ASSERT_TRUE(parsed.ok);
+    for (unsigned index = 0; index < UW_MAX_EXEMPT; ++index) {
+        EXPECT_EQ(parsed.settings.Exempt[index].Data1, index << 28 | 0x12a7328);
+    }
+    EXPECT_EQ(Parsed(four + guid).error.Line, 2);
+}
+
+TEST(Settings, WhatIsNoPartitionsGuidIsRefused) {
+    for (const std::string& value :
+         {std::string(), std::string("/dev/sda3"), std::string("5e6f7a8b-02"), "UUID=" + guid,
+          guid + "0", guid.substr(1), "g" + guid.substr(1), replaced(guid, '-', "0"),
+          guid + ", none", std::string("00000000-0000-0000-0000-000000000000")}) {
+        for (const std::string key : {"scratch = ", "exempt = ", "transient = "}) {
+            const Parsed parsed(key + value);
+            EXPECT_EQ(parsed.error.Line, 1) << key << value;
+            EXPECT_EQ(bytes_of(parsed.settings.Scratch), no_guid);
+            EXPECT_EQ(bytes_of(parsed.settings.Exempt[0]), no_guid);
+        }
+    }
+    EXPECT_EQ(Parsed("scratch = " + guid + ", " + guid).error.Line, 1);
+}
+
 TEST(Settings, AFaultIsNamedWithItsLineAndLaterLinesStillCount) {
     for (const std::string line :
          {"colour = red", "just words", "pool = 3", "pool = 16.5", "pool = -4", "pool = 1,024",
