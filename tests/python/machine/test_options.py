@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from underwatch import Machine, UnderwatchError
-from underwatch.emulator import boot_disk, host
+from underwatch.emulator import boot_disk, gpt, host
 from underwatch.emulator.options import Options, Plan
 
 
@@ -47,6 +47,12 @@ def folder(tmp_path, monkeypatch):
         ({"disk": "text"}, "512-byte sectors"),
         ({"disk": "empty"}, "0 bytes"),
         ({"disk": "absent"}, "no readable file"),
+        ({"scratch": "sector"}, "at least 3 MiB"),
+        ({"scratch": "empty"}, "0 bytes"),
+        ({"scratch": "."}, "cannot write"),
+        ({"scratch": "absent/scratch"}, "cannot write"),
+        ({"scratch": "sector", "disk": "sector"}, "give two files"),
+        ({"scratch": "new", "log": "new"}, "give two files"),
         ({"boot_disk": "sector", "copy": "text:/x"}, "--copy needs the default guest"),
         ({"log": "text"}, "--force"),
         ({"console": "text"}, "--force"),
@@ -85,6 +91,22 @@ def test_a_setting_replaces_the_line_of_its_key_or_adds_one():
     lines = settings(pool=8, disable="processes", setting=["POOL=9", "machine = a=b"])
     assert [value for key, value in lines if key == "pool"] == ["9"]
     assert {("machine", "a=b"), ("services", "none")} <= set(lines)
+
+
+@pytest.mark.parametrize(
+    ("options", "pool"),
+    [({}, 616), ({"memory": 193}, 293), ({"pool": 16}, 16), ({"setting": "pool=9"}, 9)],
+)
+def test_the_pool_holds_all_the_guests_memory_unless_it_is_given(options, pool):
+    assert Plan(Options(**options)).pool == pool
+    assert ("pool", str(pool)) in settings(**options)
+
+
+def test_the_default_guests_transfer_partition_stays_exempt_beside_the_users():
+    transfer = str(gpt.guid("transfer"))
+    assert dict(settings())["exempt"] == transfer
+    assert dict(settings(setting="exempt=mine"))["exempt"] == f"{transfer}, mine"
+    assert not {"exempt", "transient", "scratch"} & dict(settings(boot_disk="sector")).keys()
 
 
 @pytest.mark.parametrize(

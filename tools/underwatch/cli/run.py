@@ -52,7 +52,10 @@ def run(
     cpus: Annotated[int, _value("N", "The number of CPUs.")] = Options.cpus,
     memory: Annotated[int, _value("MIB", "The guest's memory.")] = Options.memory,
     cpu_model: Annotated[str, _value("NAME", "The CPU to emulate.")] = Options.cpu_model,
-    pool: Annotated[int, _value("MIB", "The hypervisor's memory, on top.")] = Options.pool,
+    pool: Annotated[
+        int | None,
+        _value("MIB", "The hypervisor's memory, on top. By default, enough for a checkpoint."),
+    ] = None,
     baud: Annotated[int, _value("N", "The link's speed.")] = Options.baud,
     kernel: Annotated[
         str, _value("6.1|6.12|FILE", "A Debian kernel, or your own.")
@@ -64,6 +67,9 @@ def run(
         Many, _value("GUEST:HOST", "Take a file or folder out at the end. Repeatable.")
     ] = None,
     disk: Annotated[Path | None, _value("FILE", "A raw second disk, written in place.")] = None,
+    scratch: Annotated[
+        Path | None, _value("FILE", "A disk for checkpoints' writes and commits; made if missing.")
+    ] = None,
     boot_disk: Annotated[Path | None, _value("FILE", "Boot this raw UEFI disk image.")] = None,
     native: Annotated[bool, typer.Option("--native", help="Leave the hypervisor out.")] = False,
     timeout: Annotated[float | None, _value("SECONDS", "Wall time from power-on.")] = None,

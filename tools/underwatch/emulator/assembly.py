@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from underwatch.emulator import boot_disk, host, parts
+from underwatch.emulator import boot_disk, host, parts, scratch_disk
 from underwatch.emulator.agent import Agent
 from underwatch.emulator.bochs import Bochs
 from underwatch.emulator.cable import Cable
@@ -60,6 +60,10 @@ class Assembly:
         disks = [self._claim(Path(disk)) for disk in (options.boot_disk, options.disk) if disk]
         emulator = _prepare_emulator(progress)
         emulator.check_cpu_model(options.cpu_model)
+        if options.scratch:
+            scratch_disk.create_if_missing(scratch := Path(options.scratch))
+            disks.append(self._claim(scratch))
+            scratch_disk.prepare(scratch)
         folder, remove_folder = self._make_folder(observer)
 
         image = folder / "disk.img"
@@ -82,7 +86,7 @@ class Assembly:
         hardware = Hardware(
             cpus=options.cpus,
             cpu_model=options.cpu_model,
-            memory=options.memory + (0 if options.native else options.pool + HYPERVISOR_MIB),
+            memory=options.memory + (0 if options.native else plan.pool + HYPERVISOR_MIB),
             strict_msrs=options.strict_msrs,
             firmware=parts.firmware(progress),
             disks=disks if options.boot_disk else [Disk(image), *disks],
@@ -93,6 +97,7 @@ class Assembly:
                 )
                 for number, channel in channels.items()
             },
+            network_card=options.network_card,
             restart=options.restart,
             skip_idle_time=not options.boot_disk,
         )

@@ -13,8 +13,9 @@ from underwatch.emulator.hardware import Ending, Hardware, SerialPort
 from underwatch.errors import UnderwatchError
 from underwatch.paths import data_file
 
-DISK_SLOTS = ("ata0-master", "ata1-master")
+DISK_SLOTS = ("ata0-master", "ata1-master", "ata1-slave")
 CDROM_SLOT = "ata0-slave"
+NETWORK_CARD = "e1000: enabled=1, mac=02:00:00:00:00:01, ethmod=null"
 ENDINGS = {0: Ending.POWER_OFF, 3: Ending.RESET}
 
 
@@ -58,6 +59,7 @@ class Bochs:
             idle="skip" if hardware.skip_idle_time else "wait",
             exit_on_reset=int(not hardware.restart),
             disks="\n".join(disks),
+            network_card=NETWORK_CARD if hardware.network_card else "",
         )
         (folder / "bochsrc").write_text(settings)
         return [str(self._program), "-q", "-f", "bochsrc"]

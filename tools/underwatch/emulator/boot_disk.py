@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from underwatch.emulator import gpt, host, initramfs, parts
+from underwatch.emulator import gpt, host, initramfs, parts, scratch_disk
 from underwatch.emulator.cache import Progress
 from underwatch.emulator.hardware import uart_clock
 from underwatch.emulator.options import Plan
@@ -76,13 +76,18 @@ def settings(plan: Plan, loader: str, arguments: str) -> bytes:
         "baud": options.baud,
         "uart_clock": uart_clock(options.baud),
         "services": ",".join(plan.services) or "none",
-        "pool": options.pool,
+        "pool": plan.pool,
         "lossless": "yes" if options.lossless else "no",
         "orders": "yes",
         "inflation": "" if options.inflation else "no",
         "on_failure": "halt",
+        "scratch": gpt.guid(scratch_disk.PARTITION) if options.scratch else "",
+        "transient": gpt.guid("root") if plan.has_agent else "",
         **plan.settings,
     }
+    # The host reads this partition from the image, so writes to it must never be held back.
+    if plan.has_agent and (others := plan.settings.get("exempt", "")).lower() != "none":
+        values["exempt"] = f"{gpt.guid('transfer')}, {others}".rstrip(", ")
     return "".join(f"{key} = {value}\n" for key, value in values.items() if value != "").encode()
 
 

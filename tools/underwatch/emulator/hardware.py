@@ -47,6 +47,8 @@ class Hardware:
     """The firmware boots this if there is one, and else the first disk."""
     serial_ports: Mapping[int, SerialPort]
     """By their number: 1 is COM1."""
+    network_card: bool
+    """An Intel e1000 that is connected to nothing."""
     restart: bool
     """Whether a reset boots the machine again, or ends it."""
     skip_idle_time: bool

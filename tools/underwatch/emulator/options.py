@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from socket import socket as Socket  # noqa: N812
 
+from underwatch.emulator import scratch_disk
 from underwatch.emulator.gpt import SECTOR
 from underwatch.emulator.parts import STOCK_KERNELS, kernel_release
 from underwatch.errors import UnderwatchError
@@ -21,8 +22,11 @@ from underwatch.orders.services import (
 
 DEFAULT_KERNEL = "6.1"
 MAX_BAUD = 264_960_000  # The UART's clock, at 16 times this, just fits in 32 bits.
-LIMITS = {"cpus": (1, 8), "memory": (128, 65536), "pool": (4, 65536), "baud": (1200, MAX_BAUD)}
+LIMITS = {"cpus": (1, 8), "memory": (128, 65536), "pool": (4, 131072), "baud": (1200, MAX_BAUD)}
 LEAST_FOR_LINUX = 192  # MiB.
+SPARE_POOL = 96  # MiB, for the services and a checkpoint's disk writes.
+SMALL_POOL = 16
+BYTES_PER_BOOKKEEPING_BYTE = 64
 MAX_APPEND = 1500  # Linux takes 2,048 bytes in all.
 
 AnyPath = str | os.PathLike[str]
@@ -44,7 +48,7 @@ class Options:
     cpus: int = 1
     memory: int = 512
     cpu_model: str = "corei7_skylake_x"
-    pool: int = 16
+    pool: int | None = None
     baud: int = MAX_BAUD
     kernel: AnyPath = DEFAULT_KERNEL
     append: str = ""
@@ -52,6 +56,7 @@ class Options:
     package: Names = ()
     collect: Pairs = ()
     disk: AnyPath | None = None
+    scratch: AnyPath | None = None
     boot_disk: AnyPath | None = None
     native: bool = False
     timeout: float | None = None
@@ -63,6 +68,7 @@ class Options:
     efi_before: AnyPath | None = None
     raw_settings: bytes | None = None
     link_uart: bool = True
+    network_card: bool = False
     cable: Socket | None = None
 
 
@@ -86,10 +92,24 @@ class Plan:
         self._check_inputs()
         self._check_outputs()
 
+    @property
+    def pool(self) -> int:
+        """In MiB. By default it can hold a copy of all the guest's memory."""
+        memory = self.options.memory
+        if self.options.pool is not None:
+            return self.options.pool
+        if (setting := self.settings.get("pool")) is not None:
+            return int(setting) if setting.isdecimal() else SMALL_POOL
+        pool = memory + memory // BYTES_PER_BOOKKEEPING_BYTE + SPARE_POOL
+        # The loader takes whole large pages, and would leave an odd MiB at the top to the guest.
+        return pool + (memory + pool) % 2
+
     def _check_values(self) -> None:
         options = self.options
         for name, (least, most) in LIMITS.items():
             value = getattr(options, name)
+            if name == "pool" and value is None:
+                continue
             if not isinstance(value, int) or not least <= value <= most:
                 raise UnderwatchError(f"--{name} is {value!r}: give {least} to {most}")
         check_max_arguments(options.max_arguments)
@@ -145,7 +165,7 @@ class Plan:
     def _check_outputs(self) -> None:
         options = self.options
         files = {"--log": options.log, "--console": options.console, "--disk": options.disk}
-        files["--boot-disk"] = options.boot_disk
+        files |= {"--boot-disk": options.boot_disk, "--scratch": options.scratch}
         seen: dict[Path, str] = {}
         for name, file in files.items():
             if file is None:
@@ -157,7 +177,12 @@ class Plan:
                 continue
             if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
                 raise UnderwatchError(f"{name}: cannot write {path}: check its folder and rights")
-            if name != "--disk" and path.is_file() and path.stat().st_size and not options.force:
+            if name == "--scratch" and path.exists():
+                _check_readable(path, name)
+                scratch_disk.check(path)
+            if name in ("--disk", "--scratch"):
+                continue
+            if path.is_file() and path.stat().st_size and not options.force:
                 raise UnderwatchError(f"{path} exists: choose another name, or pass --force")
         for _, target in self.collections:
             place = Path(target).expanduser().absolute()
