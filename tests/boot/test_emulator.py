@@ -78,3 +78,19 @@ def test_the_largest_machine_has_all_its_cpus_and_memory_and_5_level_paging():
         assert complaints(machine) == []
         assert sh(machine, "grep -c '^flags.* la57' /proc/cpuinfo") == "8\n"
         assert "100000000-17fffffff : System RAM" in sh(machine, "cat /proc/iomem")
+
+
+@pytest.mark.full
+def test_the_network_card_sends_only_while_it_is_a_bus_master():
+    """The ring is at address 0, which Linux leaves alone. See Intel's 8254x manual."""
+    script = r"""
+        cd /sys/bus/pci/devices/0000:00:02.0
+        base=$(head -c 18 resource)
+        command() { printf "\\$1" | dd of=config bs=1 seek=4 conv=notrunc 2> /dev/null; }
+        length=$((base + 0x3808)) head=$((base + 0x3810)) tail=$((base + 0x3818))
+        command 3
+        devmem $length 32 128; devmem $((base + 0x400)) 32 2; devmem $tail 32 1
+        devmem $head; command 7; devmem $head
+    """
+    with Machine(native=True, network_card=True) as machine:
+        assert sh(machine, script).split() == ["0x00000000", "0x00000001"]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.boot.efi_guest import PROGRAM, guest_machine, results_in, run_guest
-from underwatch import MachineError
+from tests.boot.efi_guest import PROGRAM, TIMEOUT, guest_machine, results_in, run_guest
+from tests.boot.guest import sh
+from underwatch import Machine, MachineError
 from underwatch.paths import data_file
 
 SETTINGS = "next = \\program.efi\nnext_options = greet\nport = com2\npool = 4\n"
@@ -89,3 +90,22 @@ def test_settings_saved_by_notepad_boot_and_both_files_are_hashed():
     assert boot.settings_hash == hashlib.sha256(settings).hexdigest()
     assert boot.image_hash == hashlib.sha256(data_file("underwatch.efi").read_bytes()).hexdigest()
     assert f"underwatch: version {boot.version}, watching 2 CPUs" in run.link_text
+
+
+@pytest.mark.parametrize(
+    "memory", [2560, *(pytest.param(n, marks=pytest.mark.full) for n in (128, 1473, 1536))]
+)
+def test_the_default_pool_leaves_the_guest_its_memory_and_all_of_it_below_4_gib(memory):
+    with guest_machine("endless-loops", cpus=1, memory=memory, pool=None) as machine:
+        ram = machine.memory_map()
+    assert sum(map(len, ram)) >> 20 == pytest.approx(memory, abs=6)
+    assert ram[-1].stop <= 1 << 32
+
+
+@pytest.mark.full
+def test_an_unwatched_guest_gets_the_annexes_back():
+    """They fit, but the rest of the pool then does not."""
+    setting = {"pool": 240, "on_failure": "boot"}
+    with Machine(memory=256, pool=4, setting=setting, timeout=TIMEOUT) as machine:
+        assert "of free memory in one piece below 4 GiB: lower `pool`" in machine.link_text
+        assert int(sh(machine, "grep MemTotal /proc/meminfo").split()[1]) > 200 << 10
