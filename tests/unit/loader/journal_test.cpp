@@ -33,7 +33,7 @@ public:
             disk.place = {0x900, static_cast<UwU32>(&disk - disks.data())};
             disk.cached.resize(200 * UW_BLOCK_SECTORS + 3);
             std::ranges::generate(disk.cached, [&] { return noise(); });
-            header.disks[disk.place.port * 5] = {disk.place, disk.cached.size()};
+            header.disks[size_t{5} * disk.place.port] = {disk.place, disk.cached.size()};
             wanted.push_back(disk.durable = disk.cached);
         }
         scratch.cached.resize(UW_LEAST_SCRATCH_SECTORS);
