@@ -127,7 +127,12 @@ def cpp_fields(fields: list[Field]) -> str:
         bound = f", {field.max}" if kind.bounded else ""
         name = cpp_name(field.name)
         members += f"{kind.cpp_type or name} {field.name}{{}}; // {field.kind}{bound}\n"
-        writes += f"    {kind.writer}(sink, this->{field.name}{bound});\n"
+        write = f"{kind.writer}(sink, this->{field.name}{bound});"
+        if field is fields[-1] and field.optional and field.kind == "flag":
+            write = (
+                f"if (this->{field.name}) {{ {write} }}"  # A reader expects events to end early.
+            )
+        writes += f"    {write}\n"
         if field.names:
             enumerators = ", ".join(field.names).replace("-", "_")
             types += f"enum class {name} : uint8_t {{ {enumerators} }};\n\n"

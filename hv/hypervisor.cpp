@@ -21,6 +21,16 @@ StaticVector<Range, UW_MAX_RAM_RANGES> ram_of(const UwBootInfo& boot) {
     return ram;
 }
 
+StaticVector<Range, UW_MAX_ANNEXES> annexes_of(const UwBootInfo& boot) {
+    StaticVector<Range, UW_MAX_ANNEXES> annexes;
+    for (const UwRange& range : boot.annexes) {
+        if (range.size != 0) {
+            annexes.push_back({range.start, range.size});
+        }
+    }
+    return annexes;
+}
+
 u64 ram_size(const UwBootInfo& boot) {
     u64 size = 0;
     for (const Range range : ram_of(boot)) {
@@ -48,11 +58,15 @@ u64 Hypervisor::memory_needed(const UwBootInfo& boot) {
     const u64 per_cpu = pages_for(sizeof(Cpu)) + pages_for(backend().vcpu_size()) + 1;
     const u64 objects = pages_for(sizeof(Hypervisor)) + log_pages + boot.cpus * per_cpu +
                         disk::Ide::pages_needed() +
-                        Services::pages_needed(boot.services, ram_size(boot));
+                        Services::pages_needed(Services::at_boot(boot), ram_size(boot));
 
     const u64 addresses = bit(std::min(x86::physical_address_bits(), PageTable::address_bits));
-    const u64 edges = 2 * boot.ram_ranges + Mtrrs::max_variable_ranges; // Each splits two pages.
-    const u64 ram_end = boot.ram[boot.ram_ranges - 1].start + boot.ram[boot.ram_ranges - 1].size;
+    const u64 edges = 2 * (boot.ram_ranges + annexes_of(boot).size()) +
+                      Mtrrs::max_variable_ranges; // Each splits two pages.
+    u64 ram_end = ram_of(boot)[boot.ram_ranges - 1].end();
+    for (const Range annex : annexes_of(boot)) {
+        ram_end = std::max(ram_end, annex.end());
+    }
     const u64 tables = tables_for(addresses, backend().second_level().shape().largest_page) +
                        tables_for(ram_end, HostSpace::largest_page()) + 2 * edges +
                        tables_for(boot.pool_size, 1) + 2 * tables_for(objects * page_size, 1);
@@ -73,7 +87,9 @@ Hypervisor& Hypervisor::instance() {
 // These first allocations cannot fail, since they are far smaller than `memory_needed`.
 Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
     : boot(info), clock(boot.tsc_hz, now()), pool(pool_memory), ram(ram_of(boot)),
-      map{{ram.begin(), ram.end()}, {boot.reserved.start, boot.reserved.size}},
+      annexes(annexes_of(boot)), map{{ram.begin(), ram.end()},
+                                     {boot.reserved.start, boot.reserved.size},
+                                     {annexes.begin(), annexes.end()}},
       host_space(pool, *pool.make<x86::Table>()),
       doorbells(pool.make_array<Doorbell>(boot.cpus), send_nmi),
       uart(boot.uart_port, boot.baud, clock),
@@ -85,7 +101,7 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
       cpuid(backend().withheld_features(), boot.os_microcode == 0), hypercalls(clock),
       microcode(host_space, memory), power(*this), ports(backend()),
       disks([](Ticks time) { Cpu::current().look_by(time); }), ide(disks, ports),
-      pci_guard(reporter, ide, map.reserved, uart.ports()), timers(boot.timers),
+      pci_guard(reporter, ide, map, uart.ports()), timers(boot.timers),
       pause(doorbells, timers, reporter, clock), cpus(pool.make_array<Cpu*>(boot.cpus)),
       dispatcher(uart, reporter, clock, *this, boot.boot_id), machine_orders_(*this),
       cpu_orders_(*this), memory_orders_(memory, reporter) {}
@@ -93,7 +109,8 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
 bool Hypervisor::prepare() {
     install_trap_handlers();
     if (!host_space.map_all(map) || !watches.map_all_memory() ||
-        !self_guard.protect(watches, map.reserved) || !timers.prepare(host_space, map) ||
+        !self_guard.protect(watches, map) || !timers.prepare(host_space, map) ||
+        !interrupts.prepare(host_space, map, boot.io_apics) ||
         !ide.prepare(pool, memory, reporter, clock)) {
         return false;
     }
@@ -106,7 +123,10 @@ bool Hypervisor::prepare() {
             return false;
         }
     }
-    return services.change_to(Services::with_needs(boot.services), *this);
+    for (const Range annex : annexes) {
+        pool.annex(annex);
+    }
+    return services.change_to(Services::at_boot(boot), *this);
 }
 
 bool Hypervisor::add_cpu(CpuId id) {
@@ -143,12 +163,13 @@ void Hypervisor::report_boot() {
         .services = {names.begin(), names.size()},
         .reserved_base = boot.reserved.start,
         .reserved = boot.reserved.size,
-        .pool = boot.pool_size,
+        .pool = boot.pool_size + annexed(),
         .baud = boot.baud,
         .lossless = boot.lossless != 0,
         .clock = boot.unix_time,
         .build_id = image::build_id(),
         .orders = boot.orders != 0,
+        .annexed = annexed(),
     });
 }
 
@@ -198,6 +219,14 @@ void Hypervisor::release(std::string_view cause) {
         service->host_gone();
     }
     pause.end(cause);
+}
+
+u64 Hypervisor::annexed() const {
+    u64 size = 0;
+    for (const Range annex : annexes) {
+        size += annex.size;
+    }
+    return size;
 }
 
 u64 Hypervisor::total_exits() const {

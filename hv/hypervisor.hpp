@@ -4,6 +4,7 @@
 #include "hv/boot.h"
 #include "hv/cpu/cpu.hpp"
 #include "hv/cpu/pause.hpp"
+#include "hv/devices/interrupt_controllers.hpp"
 #include "hv/devices/pci_guard.hpp"
 #include "hv/devices/power.hpp"
 #include "hv/devices/uart.hpp"
@@ -44,6 +45,7 @@ public:
     // Lets go of all that the host was holding.
     void release(std::string_view cause) override;
 
+    u64 annexed() const; // In bytes.
     u64 total_exits() const;
     std::array<eventlog::Named, exit_reason_names.size()> exits_by_reason() const;
 
@@ -55,6 +57,7 @@ public:
     const Clock clock;
     PagePool pool;
     const StaticVector<Range, UW_MAX_RAM_RANGES> ram;
+    const StaticVector<Range, UW_MAX_ANNEXES> annexes;
     const MemoryMap map;
     HostSpace host_space;
     Doorbells doorbells;
@@ -71,6 +74,7 @@ public:
     disk::Disks disks;
     disk::Ide ide;
     PciGuard pci_guard;
+    InterruptControllers interrupts;
     PlatformTimers timers;
     Pause pause;
     const std::span<Cpu*> cpus;

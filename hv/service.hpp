@@ -1,6 +1,7 @@
 // What a service is to the hypervisor. One that is off is never called, and adds no exits.
 #pragma once
 
+#include "hv/boot.h"
 #include "hv/orders/order.hpp"
 
 #include <optional>
@@ -23,6 +24,10 @@ public:
     // has the service on.
     virtual u64 pages_needed(u64 /*ram_size*/) const { return 0; }
 
+    // The first turns it on whatever the list of services says. The second keeps it from going off.
+    virtual bool is_required_by(const UwBootInfo&) const { return false; }
+    virtual bool is_in_use() const { return false; }
+
     // No CPU runs the guest during these three. `start` comes once, when the service is first
     // turned on, and is false if memory ran out. The others come each time that it is turned on and
     // off.
@@ -34,6 +39,14 @@ public:
     virtual Outcome obey(Order&) { return Outcome::unknown_order; }
     virtual void host_gone() {}
     virtual void keep_house() {} // Once a tick.
+
+    // The machine may be taken back to any of a stack of moments. These three run on the boot CPU,
+    // with the guest paused, for the moment at the top. A service that was off then has not been
+    // asked to `remember` it. `recall` comes before memory and CPUs go back, and keeps the moment.
+    static constexpr size_t most_moments = 8;
+    [[nodiscard]] virtual bool remember(size_t /*moment*/) { return true; } // False: no memory.
+    virtual void recall(size_t /*moment*/) {}
+    virtual void forget(size_t /*moment*/) {}
 
     // The rest is called on the CPU that it concerns, with no lock held.
 
@@ -50,6 +63,9 @@ public:
     // With `track_idle`, the CPU has halted, and its busy clock stands still.
     virtual void halted(Cpu&) {}
     virtual void woke(Cpu&) {}
+
+    // The guest resets the machine. To withhold that, a service must hold the guest.
+    virtual bool withholds_reset(CpuId, std::string_view /*cause*/) { return false; }
 
     // The status for a call of hypercall.h, unless it is not the service's own.
     virtual std::optional<u32> take_hypercall(Cpu&, u64 /*call*/) { return std::nullopt; }

@@ -34,9 +34,16 @@ Services::Set Services::with_needs(Set set) {
     return set;
 }
 
+Services::Set Services::at_boot(const UwBootInfo& boot) {
+    Set set = boot.services;
+    for_each_in(everything,
+                [&](Service& each, Set own) { set |= each.is_required_by(boot) ? own : 0; });
+    return with_needs(set);
+}
+
 u64 Services::pages_needed(Set set, u64 ram_size) {
     u64 pages = 0;
-    for_each_in(with_needs(set), [&](Service& each, Set) { pages += each.pages_needed(ram_size); });
+    for_each_in(set, [&](Service& each, Set) { pages += each.pages_needed(ram_size); });
     return pages;
 }
 

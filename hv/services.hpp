@@ -21,6 +21,7 @@ public:
     // Empty if there is no such service.
     static Set named(std::string_view name);
     static Set with_needs(Set set);
+    static Set at_boot(const UwBootInfo& boot);
     static u64 pages_needed(Set set, u64 ram_size);
     static Names names(Set set); // With commas between them.
 

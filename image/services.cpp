@@ -1,4 +1,5 @@
 // Wires the services into the hypervisor image.
+#include "cow/service.hpp"
 #include "introspect/cache/service.hpp"
 #include "introspect/disk/service.hpp"
 #include "introspect/hidden/service.hpp"
@@ -17,6 +18,7 @@ constinit hidden::HiddenService hidden_service{process_service, name_service};
 constinit disk::DiskService disk_service{process_service};
 constinit cache::CacheService cache_service{process_service};
 constinit scheduler::SchedulerService scheduler_service{process_service};
+constinit cow::CheckpointService checkpoint_service;
 
 constexpr auto services = std::to_array<Service*>({
     &process_service,
@@ -26,6 +28,7 @@ constexpr auto services = std::to_array<Service*>({
     &disk_service,
     &cache_service,
     &scheduler_service,
+    &checkpoint_service,
 });
 
 } // namespace

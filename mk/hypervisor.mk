@@ -1,6 +1,6 @@
 # The hypervisor image.
 
-HV_CXX_SOURCES := $(sort $(shell find hv introspect image -name '*.cpp'))
+HV_CXX_SOURCES := $(sort $(shell find hv introspect cow image -name '*.cpp'))
 HV_SOURCES := $(HV_CXX_SOURCES) $(sort $(shell find hv -name '*.S')) $(EVENTLOG_SOURCES)
 
 MBEDTLS := $(BUILD)/mbedtls

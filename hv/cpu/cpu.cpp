@@ -101,6 +101,7 @@ void Cpu::serve_requests() {
 void Cpu::wait_out_pause() {
     time().freeze();
     vcpu_.stop_busy_clock(now());
+    is_waiting_ = true;
     while (hypervisor_.pause.holds(id_) && vcpu_.activity() != Vcpu::Activity::unstarted) {
         if (doorbell_.any_posted()) {
             serve_requests();
@@ -108,6 +109,7 @@ void Cpu::wait_out_pause() {
         keep_time();
         relax();
     }
+    is_waiting_ = false;
     vcpu_.restart_busy_clock(now());
     time().thaw(hypervisor_.timers.hidden());
 }
@@ -290,6 +292,8 @@ void Cpu::handle(exits::Stopped) {
     if (id_ == boot_cpu) {
         // It would run the firmware again, which knows nothing of our memory.
         hypervisor_.power.reset(id_, "init");
+        vcpu_.wake(); // The reset was withheld, and this CPU has the link to serve.
+        return;
     }
     apic_.reset();
     link_due_ = never; // The boot CPU takes the link over at its next tick.

@@ -1,6 +1,7 @@
 // One CPU's life: run the guest, handle the exit, and again.
 #pragma once
 
+#include "hv/cpu/direct_registers.hpp"
 #include "hv/cpu/doorbells.hpp"
 #include "hv/cpu/vcpu.hpp"
 #include "hv/devices/local_apic.hpp"
@@ -47,6 +48,26 @@ public:
     void unpatch_code() { patch_.remove(); }
 
     u64 read_register(orders::Register name);
+
+    // All that the guest has on this CPU.
+    struct State {
+        Vcpu::State vcpu;
+        DirectRegisters direct;
+        LocalApic::State apic;
+        GuestTime::State time;
+        std::optional<Mtrrs> mtrrs;
+        std::array<u64, count_of(orders::Register{})> registers{}; // As `read_register` gave them.
+
+        bool is_started() const { return vcpu.activity != Vcpu::Activity::unstarted; }
+    };
+
+    // Whether it has come to rest in a pause. The next three are only for then.
+    bool is_waiting() const { return is_waiting_; }
+    void save(State& state);
+
+    // Gives up any step or patch, and drops its interrupts. `restore` must follow.
+    void silence(const State& state);
+    void restore(const State& state);
 
     Hypervisor& hypervisor() const { return hypervisor_; }
     CpuId id() const { return id_; }
@@ -95,6 +116,7 @@ private:
     u64 joined_services_ = 0;
     std::optional<Virtual> stepping_from_;
     bool passing_substitute_ = false;
+    bool is_waiting_ = false;
     LocalApic apic_;
     Msrs msrs_;
     WatchedStep step_;

@@ -35,6 +35,8 @@ public:
     void announce(Presence presence) { presence_.store(presence); }
     void announce_exit() { presence_.store(Presence::host, std::memory_order_release); }
 
+    bool is_unstarted() const { return presence_ == Presence::unstarted; }
+
     void post(Request request) { requests_.fetch_or(static_cast<u32>(request)); }
     bool any_posted() const { return requests_.load() != 0; }
     bool is_posted(Request request) const { return (requests_ & static_cast<u32>(request)) != 0; }

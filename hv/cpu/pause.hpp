@@ -20,6 +20,7 @@ public:
         bool paused = false;
         u64 runs = 0; // How often the guest was let go, for a step or for good.
         Reason reason;
+        bool is_held = false; // By the hypervisor itself.
     };
 
     Pause(Doorbells& doorbells, PlatformTimers& timers, Reporter& reporter, const Clock& clock)
@@ -33,6 +34,15 @@ public:
     // the reason for the next pause, which then takes the place of the end of this one.
     void begin_or_defer(Reason reason);
     void forget_deferred(u64 probe);
+
+    // The hypervisor's own holds, which no order ends. Each lasts until `lift`, and the guest then
+    // runs unless something else holds it. Those for its `work` are too short to be logged.
+    enum class Hold : u8 { work, impasse };
+    void impose(Hold hold, Reason reason);
+    void lift(Hold hold, std::string_view cause);
+
+    // Lets the guest run in spite of any pause, until the next `impose`.
+    void loosen();
 
     // These two are for the boot CPU.
     void end(std::string_view cause);
@@ -53,8 +63,9 @@ private:
     static constexpr CpuId none = all - 1;
 
     void start(Reason reason);
-    void report(CpuId self);
-    void stop(Reason reason);
+    void report(CpuId self, Reason reason);
+    void stop();
+    void run_if_free(std::string_view cause);
     void let_go(CpuId cpu);
 
     Spinlock lock_;
@@ -64,7 +75,11 @@ private:
     const Clock& clock_;
     std::atomic<CpuId> free_{all}; // Which CPUs may run.
     u64 runs_ = 0;
+    bool is_asked_ = false; // Between `begin` and `end`.
+    bool is_logged_ = false;
     Reason reason_;
+    u8 holds_ = 0;
+    Reason hold_reason_;
     StaticVector<Reason, 16> deferred_;
     Ticks length_ = 0; // Of this pause, between its steps.
 };

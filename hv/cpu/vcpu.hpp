@@ -51,6 +51,13 @@ public:
         unstarted, // It waits for a start-up IPI, and nothing else can make it exit.
     };
 
+    // All that the back end keeps of the guest, between two exits.
+    struct State {
+        x86::Registers registers;
+        Activity activity = Activity::unstarted;
+        std::array<u64, 72> own{};
+    };
+
     // Turns the calling CPU into the guest, and continues at `host.main`. Returns only to refuse.
     virtual Refusal launch(const Caller& caller, const HostCpu& host) = 0;
 
@@ -85,6 +92,12 @@ public:
     // interrupt.
     virtual bool is_halted() const = 0;
     virtual void wake() = 0;
+
+    virtual void save(State& state) const = 0;
+    virtual void restore(const State& state) = 0;
+
+    // As an INIT does.
+    virtual void unstart() = 0;
 
     // Without RSP, which the processor keeps elsewhere.
     x86::Registers& registers() { return registers_; }

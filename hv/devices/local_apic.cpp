@@ -4,29 +4,11 @@
 
 namespace uw {
 
-// Each is at 16 times its number in memory, or at that number past the first x2APIC MSR.
-enum class LocalApic::Register : u16 {
-    id = 0x02,
-    task_priority = 0x08,
-    spurious_vector = 0x0f,
-    command = 0x30,
-    destination = 0x31,
-    timer_vector = 0x32,
-    timer_count = 0x38,
-};
+using namespace apic;
 
 namespace {
 
-constexpr u64 register_spacing = 16;
-constexpr BitField short_id{24, 8};
-constexpr BitField wide_destination{32, 32};
-
-constexpr u32 command_nmi = 0x4400;
-constexpr u32 command_busy = bit(12);
 constexpr unsigned max_busy_polls = 100'000;
-
-constexpr u32 vector_masked = bit(16);
-constexpr u32 spurious_at_reset = 0xff; // Software-disabled, which masks every local vector.
 
 } // namespace
 
@@ -70,7 +52,7 @@ void LocalApic::write(Register name, u64 value) {
 
 bool LocalApic::wait_until_idle() const {
     for (unsigned polls = 0; polls < max_busy_polls; ++polls) {
-        if ((read(Register::command) & command_busy) == 0) {
+        if ((read(Register::command) & busy) == 0) {
             return true;
         }
         relax();
@@ -78,21 +60,33 @@ bool LocalApic::wait_until_idle() const {
     return false;
 }
 
-void LocalApic::send_nmi(const LocalApic& target) {
+void LocalApic::send(u32 destination, u32 command) {
     if (mode_ == Mode::x2apic) {
-        write(Register::command, wide_destination.place(target.id_) | command_nmi);
+        write(Register::command, wide_destination.place(destination) | command);
     } else if (mode_ == Mode::memory_mapped && wait_until_idle()) {
         // The guest may be between the two writes that send an IPI of its own.
-        const u32 destination = read(Register::destination);
-        write(Register::destination, short_id.place(target.id_));
-        write(Register::command, command_nmi);
+        const u32 guests = read(Register::destination);
+        write(Register::destination, short_id.place(destination));
+        write(Register::command, command);
         wait_until_idle();
-        write(Register::destination, destination);
+        write(Register::destination, guests);
     }
 }
 
+void LocalApic::send_nmi(const LocalApic& target) {
+    send(target.id_, command_nmi);
+}
+
+void LocalApic::send_startup(const LocalApic& target) {
+    send(target.id_, command_startup);
+}
+
+void LocalApic::send_interrupt(u32 destination, u32 entry) {
+    send(destination, command_fixed | (entry & (vector.mask() | logical)));
+}
+
 void LocalApic::reset() {
-    write(Register::timer_vector, vector_masked);
+    write(Register::timer_vector, masked);
     write(Register::timer_count, 0);
     write(Register::task_priority, 0);
     write(Register::spurious_vector, spurious_at_reset);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "hv/host/host_space.hpp"
+#include "hv/x86/apic.hpp"
 
 namespace uw {
 
@@ -21,10 +22,48 @@ public:
     // What an INIT does to the APIC, which one that causes an exit leaves undone.
     void reset();
 
+    // Starts a CPU that waits for it. That CPU exits before its first instruction.
+    void send_startup(const LocalApic& target);
+
+    // Sends a fixed interrupt as an I/O APIC would, with the low bits of its entry.
+    void send_interrupt(u32 destination, u32 entry);
+
+    using Vectors = std::array<u32, 8>;
+
+    struct State {
+        u64 base = 0;
+        u32 task_priority = 0;
+        u32 logical_id = 0;
+        u32 logical_format = 0;
+        u32 spurious_vector = 0;
+        u32 destination = 0;
+        std::array<u32, 7> local_vectors{};
+        u32 timer_divider = 0;
+        u32 timer_count = 0;
+        Vectors pending{};
+    };
+
+    // Nothing can put an interrupt back in service, so there must be none to `save`.
+    bool is_serving() const;
+    void save(State& state) const;
+
+    // Takes the mode of `state`, and drops every interrupt that is pending or in service. The other
+    // sources of interrupts should be masked by then.
+    void silence(const State& state);
+
+    // After `silence`. What was pending is raised again.
+    void restore(const State& state);
+
 private:
-    enum class Register : u16;
     enum class Mode : u8 { off, memory_mapped, x2apic };
 
+    using Register = apic::Register;
+
+    void send(u32 destination, u32 command);
+    void move_to(u64 base);
+    std::span<const Register> local_vectors() const;
+    Vectors read_vectors(Register first) const;
+    bool has_any(Register first) const;
     u32 read(Register name) const;
     void write(Register name, u64 value);
     bool wait_until_idle() const;

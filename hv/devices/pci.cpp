@@ -5,7 +5,6 @@
 namespace uw::pci {
 namespace {
 
-constexpr u8 identity_register = 0x00;
 constexpr u16 no_vendor = 0xffff;
 constexpr u8 header_register = 0x0c;
 constexpr u32 several_functions = bit(23);

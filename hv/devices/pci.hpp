@@ -13,6 +13,12 @@ inline constexpr u32 address_enabled = bit(31);
 inline constexpr u32 address_function = 0x00ff'ff00;
 inline constexpr u32 address_register = 0xfc;
 
+inline constexpr u8 identity_register = 0x00;
+inline constexpr u8 command_register = 0x04;
+inline constexpr unsigned command_size = 2; // The status follows, and writing that clears it.
+inline constexpr u32 bus_master = bit(2);
+inline constexpr u8 class_register = 0x08;
+inline constexpr BitField base_class{24, 8};
 inline constexpr u8 first_bar = 0x10;
 
 // One function's configuration space. An access does not cross a 32-bit register.

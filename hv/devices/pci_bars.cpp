@@ -9,8 +9,7 @@ namespace {
 
 constexpr unsigned register_size = 4;
 
-constexpr u8 command_register = 0x04;
-constexpr unsigned command_size = 2; // The status register follows, and writing that clears it.
+using pci::command_register, pci::command_size;
 constexpr u32 decode_ports = bit(0);
 constexpr u32 decode_memory = bit(1);
 
@@ -94,8 +93,8 @@ Range claim_of(pci::Function& function, const Bar& bar, u64 value) {
 
 bool PciBarRules::write(pci::Function& function, u8 offset, u32 value, unsigned size) const {
     const auto intrudes = [&](const Bar& bar, u64 contents) {
-        const Range kept = bar.decode == decode_ports ? ports_ : memory_;
-        return kept.overlaps(claim_of(function, bar, contents));
+        const Range claim = claim_of(function, bar, contents);
+        return bar.decode == decode_ports ? ports_.overlaps(claim) : memory_.is_ours(claim);
     };
     const auto bars = bars_of(function);
     const u32 command = function.read(command_register);

@@ -3,18 +3,19 @@
 #pragma once
 
 #include "hv/devices/pci.hpp"
+#include "hv/memory/memory_map.hpp"
 
 namespace uw {
 
 class PciBarRules {
 public:
-    PciBarRules(Range memory, Range ports) : memory_(memory), ports_(ports) {}
+    PciBarRules(const MemoryMap& memory, Range ports) : memory_(memory), ports_(ports) {}
 
     // Carries out the guest's write, unless the function would then claim a protected range.
     [[nodiscard]] bool write(pci::Function& function, u8 offset, u32 value, unsigned size) const;
 
 private:
-    Range memory_;
+    MemoryMap memory_;
     Range ports_;
 };
 

@@ -1,5 +1,6 @@
-// Applies PciBarRules to the configuration ports. The address and the data are written separately,
-// and checking a write moves the address, so every access to either goes through one lock.
+// Applies PciBarRules to the configuration ports, and can keep functions from mastering the bus.
+// The address and the data are written separately, and checking a write moves the address, so every
+// access to either goes through one lock.
 #pragma once
 
 #include "hv/devices/pci_bars.hpp"
@@ -7,24 +8,68 @@
 #include "hv/disk/ide.hpp"
 #include "hv/report/reporter.hpp"
 
+#include <bitset>
+
 namespace uw {
 
 class PciGuard final : public PortDevice {
 public:
-    PciGuard(Reporter& reporter, disk::Ide& ide, Range memory, Range ports)
+    static constexpr size_t max_functions = 256;
+
+    struct Function {
+        u32 address;
+        u32 identity;
+        u8 base_class;
+        bool wants_bus; // By the guest's word, which is what it reads back.
+    };
+
+    // Bit N stands for `functions()[N]`.
+    using Set = std::bitset<max_functions>;
+
+    struct State {
+        struct Header {
+            u32 command;
+            std::array<u32, 6> bars; // A bridge has its buses and windows here.
+        };
+
+        u32 address = 0;
+        std::array<Header, max_functions> headers{};
+    };
+
+    PciGuard(Reporter& reporter, disk::Ide& ide, const MemoryMap& memory, Range ports)
         : reporter_(reporter), ide_(ide), rules_(memory, ports) {}
+
+    // These are for times when no CPU runs the guest. The rest need `survey`, which takes long.
+    void survey();
+    void save(State& state);
+    void restore(const State& state);
+
+    // Their wishes are as of the last `save`.
+    std::span<const Function> functions() const { return {functions_.begin(), functions_.size()}; }
+
+    // Keeps just these from mastering the bus. If there are any, so it does with a function that
+    // has come since the survey.
+    void withhold_bus(const Set& withheld);
 
     Claims claims() const override;
     std::optional<u32> read(CpuId cpu, Port port) override;
     bool write(CpuId cpu, Port port, u32 value) override;
 
 private:
+    template <class Work>
+    void borrow_ports(Work work);
     void write_data(CpuId cpu, Port port, u32 value);
+    bool configure(pci::Function& function, pci::Change change);
+    Function* withheld_at(u32 address);
 
     Spinlock lock_;
     Reporter& reporter_;
     disk::Ide& ide_;
     PciBarRules rules_;
+    StaticVector<Function, max_functions> functions_;
+    Function stranger_{}; // Stands for all that are not listed.
+    Set withheld_;
+    bool is_withholding_ = false;
 };
 
 } // namespace uw

@@ -16,6 +16,16 @@ constexpr u32 reset_now = bit(2);
 constexpr u32 reset_whole_system = bit(1);
 constexpr u16 keyboard_command_port = 0x64;
 constexpr u32 keyboard_pulse_reset = 0xfe;
+constexpr u32 other_keyboard_lines = 0x0e; // They may be pulsed along with it.
+constexpr u16 system_control_port = 0x92;
+constexpr u32 fast_reset = bit(0);
+
+bool is_reset(Port port, u32 value) {
+    return (port.number == reset_control_port && (value & reset_now) != 0) ||
+           (port.number == system_control_port && (value & fast_reset) != 0) ||
+           (port.number == keyboard_command_port &&
+            static_cast<u8>(value | other_keyboard_lines) == keyboard_pulse_reset);
+}
 
 // Where an access has the upper byte of the register at `base`, if it has it.
 std::optional<BitField> upper_byte(Port port, u16 base) {
@@ -32,6 +42,7 @@ PortDevice::Claims Power::claims() const {
     Claims claims;
     claims.push_back({reset_control_port, 1});
     claims.push_back({keyboard_command_port, 1});
+    claims.push_back({system_control_port, 1});
     for (const u16 base :
          {acpi.control_port[0], acpi.control_port[1], acpi.status_port[0], acpi.status_port[1]}) {
         if (base != 0) {
@@ -51,9 +62,10 @@ std::optional<u32> Power::read(CpuId, Port port) {
 }
 
 bool Power::write(CpuId cpu, Port port, u32 value) {
-    if ((port.number == reset_control_port && (value & reset_now) != 0) ||
-        (port.number == keyboard_command_port && static_cast<u8>(value) == keyboard_pulse_reset)) {
-        write_after_goodbye(cpu, "reset", port, value);
+    if (is_reset(port, value)) {
+        if (!is_withheld(cpu, "reset")) {
+            write_after_goodbye(cpu, "reset", port, value);
+        }
         return true;
     }
     const UwPower& acpi = hypervisor_.boot.power;
@@ -85,7 +97,16 @@ void Power::write_after_goodbye(CpuId cpu, std::string_view cause, Port port, u3
     });
 }
 
+bool Power::is_withheld(CpuId cpu, std::string_view cause) {
+    return std::ranges::any_of(hypervisor_.services, [&](Service* service) {
+        return service->withholds_reset(cpu, cause);
+    });
+}
+
 void Power::reset(CpuId cpu, std::string_view cause) {
+    if (is_withheld(cpu, cause)) {
+        return;
+    }
     hypervisor_.doorbells.stop_the_world(cpu, [&] {
         hypervisor_.say_goodbye(cpu, cause);
         x86::out(reset_control_port, reset_whole_system);
@@ -93,7 +114,6 @@ void Power::reset(CpuId cpu, std::string_view cause) {
         x86::out(keyboard_command_port, keyboard_pulse_reset);
         x86::halt_forever();
     });
-    __builtin_unreachable();
 }
 
 } // namespace uw

@@ -13,13 +13,15 @@ class Power final : public PortDevice {
 public:
     explicit Power(Hypervisor& hypervisor) : hypervisor_(hypervisor) {}
 
-    [[noreturn]] void reset(CpuId cpu, std::string_view cause);
+    // Returns if a service withholds it.
+    void reset(CpuId cpu, std::string_view cause);
 
     Claims claims() const override;
     std::optional<u32> read(CpuId cpu, Port port) override;
     bool write(CpuId cpu, Port port, u32 value) override;
 
 private:
+    bool is_withheld(CpuId cpu, std::string_view cause);
     void write_after_goodbye(CpuId cpu, std::string_view cause, Port port, u32 value);
 
     Hypervisor& hypervisor_;

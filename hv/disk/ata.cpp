@@ -1,5 +1,7 @@
 #include "hv/disk/ata.hpp"
 
+#include <cstring>
+
 namespace uw::disk::ata {
 namespace {
 
@@ -13,36 +15,40 @@ Kind kind_of(u8 code) {
     switch (code) {
     case read_sectors:
     case 0x21: // READ SECTORS, with no retries
-    case 0xc4: // READ MULTIPLE
         return {Op::read};
     case read_sectors_48:
-    case 0x29: // READ MULTIPLE EXT
         return {Op::read, true};
+    case 0xc4: // READ MULTIPLE
+    case 0x29: // READ MULTIPLE EXT
+        return {Op::read, code == 0x29, false, true};
     case 0xc8: // READ DMA
     case 0xc9: // The same, with no retries
         return {Op::read, false, true};
     case 0x25: // READ DMA EXT
         return {Op::read, true, true};
-    case 0x30: // WRITE SECTORS
+    case write_sectors:
     case 0x31: // The same, with no retries
-    case 0xc5: // WRITE MULTIPLE
         return {Op::write};
-    case 0x34: // WRITE SECTORS EXT
+    case write_sectors_48:
+        return {Op::write, true};
+    case 0xc5: // WRITE MULTIPLE
     case 0x39: // WRITE MULTIPLE EXT
     case 0xce: // WRITE MULTIPLE FUA EXT
-        return {Op::write, true};
+        return {Op::write, code != 0xc5, false, true};
     case 0xca: // WRITE DMA
     case 0xcb: // The same, with no retries
         return {Op::write, false, true};
     case 0x35: // WRITE DMA EXT
     case 0x3d: // WRITE DMA FUA EXT
         return {Op::write, true, true};
-    case 0xe7: // FLUSH CACHE
+    case flush_cache:
     case 0xea: // FLUSH CACHE EXT
         return {Op::flush};
     case nop:
     case device_reset:
     case check_power_mode:
+    case identify_device:
+    case set_multiple_mode:
     case 0x10: // RECALIBRATE
     case 0x27: // READ NATIVE MAX ADDRESS EXT
     case 0x2f: // READ LOG EXT
@@ -54,13 +60,11 @@ Kind kind_of(u8 code) {
     case 0x91: // INITIALIZE DEVICE PARAMETERS
     case 0xa0: // PACKET, which no disk takes
     case 0xa1: // IDENTIFY PACKET DEVICE
-    case 0xc6: // SET MULTIPLE MODE
     case 0xe0: // STANDBY IMMEDIATE
     case 0xe1: // IDLE IMMEDIATE
     case 0xe2: // STANDBY
     case 0xe3: // IDLE
     case 0xe6: // SLEEP
-    case 0xec: // IDENTIFY DEVICE
     case 0xef: // SET FEATURES
     case 0xf5: // SECURITY FREEZE LOCK
     case 0xf8: // READ NATIVE MAX ADDRESS
@@ -68,6 +72,17 @@ Kind kind_of(u8 code) {
     default:
         return {Op::other, true};
     }
+}
+
+u64 capacity_in(std::span<const u8> identity) {
+    constexpr size_t short_count = 60, commands = 83, long_count = 100; // Words.
+    constexpr u64 has_48_bits = bit(10);
+    const auto words = [&](size_t first, size_t size) {
+        u64 value = 0;
+        std::memcpy(&value, &identity[2 * first], 2 * size);
+        return value;
+    };
+    return (words(commands, 1) & has_48_bits) != 0 ? words(long_count, 3) : words(short_count, 2);
 }
 
 std::optional<u64> TaskFile::sector(bool is_48_bit) const {

@@ -17,6 +17,11 @@ inline constexpr u8 data_request = bit(3);
 inline constexpr u8 fault = bit(5);
 inline constexpr u8 ready = bit(6) | bit(4); // With the old "seek complete".
 inline constexpr u8 busy = bit(7);
+
+// A channel with no device floats high.
+constexpr bool is_at_work(u8 value) {
+    return (value & (busy | data_request)) != 0 && (value | busy) != 0xff;
+}
 } // namespace status
 
 namespace control {
@@ -30,13 +35,22 @@ inline constexpr u8 nop = 0x00; // A device must abort it.
 inline constexpr u8 device_reset = 0x08;
 inline constexpr u8 read_sectors = 0x20;
 inline constexpr u8 read_sectors_48 = 0x24;
+inline constexpr u8 write_sectors = 0x30;
+inline constexpr u8 write_sectors_48 = 0x34;
+inline constexpr u8 set_multiple_mode = 0xc6;
 inline constexpr u8 check_power_mode = 0xe5;
+inline constexpr u8 flush_cache = 0xe7;
+inline constexpr u8 identify_device = 0xec;
+
+// From the answer to IDENTIFY DEVICE.
+u64 capacity_in(std::span<const u8> identity);
 
 // What a command does.
 struct Kind {
     std::optional<Op> op; // Empty if it neither reads nor changes what the disk holds.
     bool is_48_bit = false;
     bool is_dma = false;
+    bool is_multiple = false; // Each interrupt moves as many sectors as SET MULTIPLE MODE said.
 };
 
 Kind kind_of(u8 code);
@@ -45,6 +59,7 @@ Kind kind_of(u8 code);
 class TaskFile {
 public:
     void write(Register name, u8 value) { values_[name] = values_[name] << 8 | value; }
+    void amend(Register name, u8 value) { values_[name] = (values_[name] & 0xff00) | value; }
     u8 last(Register name) const { return values_[name]; }
     u8 earlier(Register name) const { return values_[name] >> 8; }
 

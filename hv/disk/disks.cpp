@@ -7,13 +7,32 @@
 
 namespace uw::disk {
 
-std::optional<Disks::Numbers> Disks::add(Mediator& mediator, Numbers counts) {
+std::optional<Disks::Numbers> Disks::add(Mediator& mediator, Numbers counts, UwDisk first) {
     const Numbers after{next_.device + counts.device, next_.slot + counts.slot};
     if (after.device > max_devices || after.slot > max_requests) {
         return std::nullopt;
     }
     mediators_.push_back(&mediator);
+    for (u32 index = 0; index < counts.device; ++index) {
+        devices_.push_back({&mediator, {first.function, first.port + index}});
+    }
     return std::exchange(next_, after);
+}
+
+std::optional<u32> Disks::device_at(UwDisk place) const {
+    const Device* found = std::ranges::find_if(devices_, [&](const Device& each) {
+        return each.place.function == place.function && each.place.port == place.port;
+    });
+    return found != devices_.end() ? std::optional<u32>{found - devices_.begin()} : std::nullopt;
+}
+
+bool Disks::is_mediated(u32 pci_function) const {
+    return std::ranges::any_of(
+        devices_, [&](const Device& each) { return each.place.function == pci_function; });
+}
+
+void Disks::read_as_guest(OwnRequest& request) {
+    redirector() != nullptr ? redirector()->read_as_guest(request) : submit(request);
 }
 
 std::string_view Disks::take_warning(u64 end_of_ram) {
@@ -35,6 +54,12 @@ void Disks::submit(Request& request) {
     request.next_stage = 0;
     request.seen_by = 0;
     release(request, Verdict::pass);
+}
+
+void Disks::submit_piece(Request& piece) {
+    piece.is_piece = true;
+    piece.next_stage = static_cast<size_t>(Stage::redirect);
+    release(piece, Verdict::pass);
 }
 
 void Disks::release(Request& request, Verdict verdict) {

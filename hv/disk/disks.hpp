@@ -12,7 +12,7 @@
 namespace uw::disk {
 
 // The order in which clients see a request.
-enum class Stage : u8 { record, schedule, inspect, count };
+enum class Stage : u8 { record, schedule, inspect, redirect, count };
 
 class Disks {
 public:
@@ -33,12 +33,19 @@ public:
         has_had_client_ = true;
     }
     void leave(Stage stage) { clients_[static_cast<size_t>(stage)] = nullptr; }
+    void redirect_by(Redirector& redirector) { clients_.back() = &redirector; }
     void release(Request& request, Verdict verdict);
     void poll_by(Ticks time);
 
-    // From the device of a request that the client holds, which may be the only time at which the
-    // controller is free. One at a time. The reader hears nothing once the request is let go.
-    static void read(const Request& held, const OwnRead& own) { held.mediator->read(held, own); }
+    // The first goes to the disk itself. The second gives what the guest would read.
+    void submit(OwnRequest& request) { devices_[request.device].mediator->submit(request); }
+    void read_as_guest(OwnRequest& request);
+
+    u32 device_count() const { return devices_.size(); }
+    UwDisk place_of(u32 device) const { return devices_[device].place; }
+    std::optional<u32> device_at(UwDisk place) const;
+    bool is_mediated(u32 pci_function) const;
+    std::span<Mediator* const> mediators() const { return {mediators_.begin(), mediators_.size()}; }
 
     // What keeps clients from seeing the truth on this machine, since their silence must not pass
     // for calm. It is given once, after the first has joined, and is empty otherwise.
@@ -49,16 +56,27 @@ public:
         u32 device;
         size_t slot;
     };
-    std::optional<Numbers> add(Mediator& mediator, Numbers counts);
+    std::optional<Numbers> add(Mediator& mediator, Numbers counts, UwDisk first);
     bool has_clients() const {
         return std::ranges::any_of(clients_, [](const Client* each) { return each != nullptr; });
     }
     void submit(Request& request);
+    void submit_piece(Request& piece);
     void end(CpuId cpu, Request& request, bool succeeded);
+    bool admit_dma(CpuId cpu, std::span<const Range> memory) const {
+        return redirector() == nullptr || redirector()->admit_dma(cpu, memory);
+    }
 
     void look();
 
 private:
+    struct Device {
+        Mediator* mediator;
+        UwDisk place;
+    };
+
+    Redirector* redirector() const { return static_cast<Redirector*>(clients_.back()); }
+
     Alarm alarm_;
     std::atomic<Ticks> poll_due_{never};
     Numbers next_{};
@@ -66,6 +84,7 @@ private:
     bool has_warned_ = false;
     std::array<Client*, static_cast<size_t>(Stage::count)> clients_{};
     StaticVector<Mediator*, max_devices> mediators_;
+    StaticVector<Device, max_devices> devices_;
 };
 
 } // namespace uw::disk

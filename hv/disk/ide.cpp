@@ -3,7 +3,7 @@
 namespace uw::disk {
 namespace {
 
-constexpr u8 class_register = 0x08;
+using pci::class_register;
 constexpr BitField class_code{16, 16};
 constexpr u32 ide_class = 0x0101;
 constexpr u32 has_bus_master = bit(15);
@@ -68,7 +68,7 @@ bool Ide::prepare(PagePool& pool, const GuestMemory& memory, Reporter& reporter,
             table += RegionTable::boundary;
             auto* channel = pool.make<IdeChannel>(disks_, reporter, clock, memory, storage);
             if (tables.empty() || table > bit(32) || channel == nullptr ||
-                !channel->take_over(ports_of(function, index))) {
+                !channel->take_over(ports_of(function, index), address, index)) {
                 return false;
             }
             channels_.push_back({address, index, channel});
@@ -145,7 +145,7 @@ IdeChannel* Ide::with_data_port(u16 port) const {
     if (port.size == 1) {
         return read_byte(cpu, port.number);
     }
-    if (const IdeChannel* channel = with_data_port(port.number)) {
+    if (IdeChannel* channel = with_data_port(port.number)) {
         return channel->read_data(port.size);
     }
     if (!overlaps(port.range())) {
@@ -163,7 +163,7 @@ IdeChannel* Ide::with_data_port(u16 port) const {
     if (port.size == 1) {
         return write_byte(cpu, port.number, value);
     }
-    if (const IdeChannel* channel = with_data_port(port.number)) {
+    if (IdeChannel* channel = with_data_port(port.number)) {
         channel->write_data(value, port.size);
         return true;
     }

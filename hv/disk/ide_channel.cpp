@@ -10,20 +10,13 @@ namespace {
 
 using namespace ata::status;
 
-// Programming Interface for Bus Master IDE Controller 1.0, section 2.
-constexpr u8 engine_start = bit(0);
-constexpr u8 engine_to_memory = bit(3);
-constexpr u8 engine_error = bit(1);
 constexpr u32 table_alignment = 4;
-
-constexpr u32 devices_on_a_channel = 2;
-constexpr u64 poll_microseconds = 20;
-constexpr unsigned sectors_a_poll = 8;
 
 } // namespace
 
-bool IdeChannel::take_over(const Ports& ports) {
-    const auto numbers = disks_.add(*this, {devices_on_a_channel, 1});
+bool IdeChannel::take_over(const Ports& ports, u32 pci_function, unsigned index) {
+    const auto numbers =
+        disks_.add(*this, {devices_on_a_channel, 1}, {pci_function, index * devices_on_a_channel});
     if (!numbers) {
         return false;
     }
@@ -36,12 +29,20 @@ bool IdeChannel::take_over(const Ports& ports) {
     return true;
 }
 
-u32 IdeChannel::read_data(unsigned size) const {
-    return is_kept_back() ? ~u32{0} : x86::in(ports_.task.start, size);
+u32 IdeChannel::read_data(unsigned size) {
+    u32 value = ~u32{0};
+    if (phase_ == Phase::exchanging) {
+        exchange(value, size, Op::read);
+    } else if (!is_kept_back()) {
+        value = x86::in(ports_.task.start, size);
+    }
+    return value;
 }
 
-void IdeChannel::write_data(u32 value, unsigned size) const {
-    if (!is_kept_back()) {
+void IdeChannel::write_data(u32 value, unsigned size) {
+    if (phase_ == Phase::exchanging) {
+        exchange(value, size, Op::write);
+    } else if (!is_kept_back()) {
         x86::out(ports_.task.start, value, size);
     }
 }
@@ -49,16 +50,29 @@ void IdeChannel::write_data(u32 value, unsigned size) const {
 // A busy device answers every register with its status.
 u8 IdeChannel::read_task(CpuId cpu, ata::Register name) {
     const u16 port = ports_.task.start + name;
+    if (phase_ == Phase::lent && name != ata::command) {
+        return name == ata::features ? loan_.error : task_.last(name);
+    }
     return name == ata::command || is_kept_back() ? read_status(cpu, port) : x86::in(port);
 }
 
 u8 IdeChannel::read_status(CpuId cpu, u16 port) {
-    if (is_kept_back()) {
+    if (phase_ > Phase::running) [[unlikely]] {
+        if (phase_ == Phase::lent) {
+            return loan_.owes_reset ? busy : loan_.status;
+        }
+        if (phase_ == Phase::exchanging && !is_lent()) {
+            return x86::in(port) | data_request; // Which takes the interrupt back.
+        }
         return ready | (phase_ == Phase::held ? busy : data_request);
     }
     const u8 status = x86::in(port);
     notice(cpu, status);
     return status;
+}
+
+u8 IdeChannel::peek_status() const {
+    return x86::in(ports_.control.start);
 }
 
 // A device ignores what comes while it is busy.
@@ -68,22 +82,23 @@ void IdeChannel::write_task(CpuId cpu, ata::Register name, u8 value) {
     }
     if (name == ata::command) {
         take_command(cpu, value);
-    } else {
-        task_.write(name, value);
+        return;
+    }
+    task_.write(name, value);
+    if (!is_lent()) {
         x86::out(ports_.task.start + name, value);
     }
 }
 
 void IdeChannel::write_control(CpuId cpu, u8 value) {
     control_ = value;
+    if (!is_lent()) {
+        x86::out(ports_.control.start, value);
+    }
     if ((value & ata::control::reset) != 0) {
-        own_.reset();
-        after_own_.reset();
+        loan_.owes_reset = is_lent();
         task_ = {};
-        x86::out(ports_.control.start, value);
         end(cpu, false);
-    } else if (!own_) {
-        x86::out(ports_.control.start, value);
     }
 }
 
@@ -173,9 +188,9 @@ void IdeChannel::stop_engine(u8 direction) {
 // The guest need not have looked at the status.
 bool IdeChannel::is_free(CpuId cpu) {
     if (phase_ == Phase::running) [[unlikely]] {
-        notice(cpu, x86::in(ports_.control.start));
+        notice(cpu, peek_status());
     }
-    return phase_ == Phase::idle;
+    return phase_ == Phase::idle || (phase_ == Phase::lent && !loan_.owes_reset);
 }
 
 void IdeChannel::notice(CpuId cpu, u8 status) {
@@ -188,19 +203,30 @@ void IdeChannel::notice(CpuId cpu, u8 status) {
 }
 
 [[gnu::noinline]] void IdeChannel::end(CpuId cpu, bool succeeded) {
-    phase_ = Phase::idle;
+    phase_ = is_lent() ? Phase::lent : Phase::idle;
+    pieces_.is_on = false;
+    loan_.command.reset();
+    loan_.verdict.reset();
     disks_.end(cpu, request_, succeeded);
 }
 
 [[gnu::noinline]] void IdeChannel::take_command(CpuId cpu, u8 code) {
     kind_ = ata::kind_of(code);
     if (!kind_.op) {
-        x86::out(ports_.task.start + ata::command, code);
+        if (code == ata::set_multiple_mode) {
+            multiples_[selected()] = task_.last(ata::count);
+        }
+        if (is_lent()) {
+            phase_ = Phase::held;
+            loan_.command = code;
+        } else {
+            x86::out(ports_.task.start + ata::command, code);
+        }
         return;
     }
     const bool has_place = kind_.op == Op::read || kind_.op == Op::write;
     const auto sector = has_place ? task_.sector(kind_.is_48_bit) : std::nullopt;
-    request_.device = first_device_ + ((task_.last(ata::device) & ata::second_device) != 0 ? 1 : 0);
+    request_.device = first_device_ + selected();
     request_.op = has_place && !sector ? Op::other : *kind_.op;
     request_.command = code;
     request_.sector = guest_sector_ = sector.value_or(0);
@@ -225,9 +251,19 @@ void IdeChannel::take_engine_command(CpuId cpu, u8 value) {
         return;
     } else if (phase_ == Phase::awaiting) {
         submit_with_table(cpu);
-    } else if ((is_free(cpu) || (phase_ == Phase::running && !kind_.is_dma)) &&
-               copy_table(cpu, std::nullopt)) {
-        start_engine(value & engine_to_memory);
+    } else if (is_lent()) {
+        loan_.owes_engine = true;
+    } else if (is_free(cpu) || (phase_ == Phase::running && !kind_.is_dma)) {
+        start_engine_for_guest(cpu);
+    }
+}
+
+// For a command that is no DMA request, so that only the guest's table tells how much moves.
+[[gnu::noinline]] void IdeChannel::start_engine_for_guest(CpuId cpu) {
+    const u8 direction = engine_ & engine_to_memory;
+    if ((engine_ & engine_start) != 0 && copy_table(cpu, std::nullopt) &&
+        (direction == 0 || disks_.admit_dma(cpu, table_.regions()))) {
+        start_engine(direction);
     }
 }
 
@@ -265,29 +301,41 @@ void IdeChannel::start_engine(u8 direction) const {
 }
 
 void IdeChannel::carry_out(Request& request, Verdict verdict) {
-    if (own_) {
-        after_own_ = verdict;
+    if (is_lent()) {
+        loan_.verdict = verdict;
+        return;
+    }
+    if (pieces_.is_on) {
+        finish_piece(verdict);
+        return;
+    }
+    const bool has_place = request.op == Op::read || request.op == Op::write;
+    if (verdict == Verdict::in_pieces && has_place && !kind_.is_dma && begin_pieces()) {
         return;
     }
     phase_ = Phase::running;
     ata::TaskFile task = task_;
-    const bool has_place = request.op == Op::read || request.op == Op::write;
-    if (verdict == Verdict::pass &&
-        (!has_place || request.sector == guest_sector_ ||
-         task.set_place(request.sector, request.sectors, kind_.is_48_bit))) {
-        issue(task, request.command, kind_.is_48_bit);
-        if ((engine_ & engine_start) != 0 && (kind_.is_dma || copy_table(request.cpu, {}))) {
-            start_engine(kind_.is_dma ? direction_ : engine_ & engine_to_memory);
-        }
+    if (verdict != Verdict::pass ||
+        (has_place && request.sector != guest_sector_ &&
+         !task.set_place(request.sector, request.sectors, kind_.is_48_bit))) {
+        interrupt_guest(verdict == Verdict::complete && (kind_.is_dma || !has_place));
         return;
     }
-    const bool succeeds = verdict == Verdict::complete && (kind_.is_dma || !has_place);
-    task.write(ata::features, 0);
-    issue(task, succeeds ? ata::check_power_mode : ata::nop, false);
+    issue(task, request.command, kind_.is_48_bit);
+    if (!kind_.is_dma) {
+        start_engine_for_guest(request.cpu);
+    } else if ((engine_ & engine_start) != 0) {
+        start_engine(direction_);
+    }
 }
 
-// All registers are written anew, since the device changes them as it works.
-void IdeChannel::issue(const ata::TaskFile& task, u8 code, bool is_48_bit) const {
+void IdeChannel::interrupt_guest(bool succeeded) const {
+    ata::TaskFile task = task_;
+    task.write(ata::features, 0);
+    issue(task, succeeded ? ata::check_power_mode : ata::nop, false);
+}
+
+void IdeChannel::load(const ata::TaskFile& task, bool is_48_bit) const {
     const u16 base = ports_.task.start;
     x86::out(base + ata::device, task.last(ata::device));
 #pragma GCC unroll 5
@@ -298,49 +346,12 @@ void IdeChannel::issue(const ata::TaskFile& task, u8 code, bool is_48_bit) const
         }
         x86::out(base + name, task.last(name));
     }
-    x86::out(base + ata::command, code);
 }
 
-// By PIO, which every device can do in any mode, and with the device's interrupt off.
-void IdeChannel::read(const Request&, const OwnRead& own) {
-    own_ = own;
-    const u32 sectors = own.buffer.size() / sector_size;
-    ata::TaskFile task = task_;
-    const bool is_48_bit = own.sector + sectors >= bit(28);
-    x86::out(ports_.control.start, control_ | ata::control::no_interrupt);
-    const bool fits = task.set_place(own.sector, sectors, is_48_bit);
-    issue(task, !fits ? ata::nop : is_48_bit ? ata::read_sectors_48 : ata::read_sectors, is_48_bit);
-    disks_.poll_by(now() + clock_.microseconds(poll_microseconds));
-}
-
-void IdeChannel::poll() {
-    for (unsigned count = 0; own_ && count < sectors_a_poll; ++count) {
-        x86::in(ports_.control.start); // The status is not valid for the first 400 ns.
-        const u8 status = x86::in(ports_.task.start + ata::command);
-        if ((status & busy) != 0) {
-            break;
-        }
-        if ((status & (data_request | error | fault)) != data_request || own_->buffer.empty()) {
-            end_own_read(own_->buffer.empty() && (status & (data_request | error | fault)) == 0);
-            return;
-        }
-        x86::in_words(ports_.task.start, own_->buffer.first(sector_size));
-        own_->buffer = own_->buffer.subspan(sector_size);
-    }
-    if (own_) {
-        disks_.poll_by(now() + clock_.microseconds(poll_microseconds));
-    }
-}
-
-void IdeChannel::end_own_read(bool succeeded) {
-    OwnRead::Reader* reader = own_ ? own_->reader : nullptr;
-    own_.reset();
-    x86::out(ports_.control.start, control_);
-    if (const auto verdict = std::exchange(after_own_, std::nullopt)) {
-        carry_out(request_, *verdict);
-    } else if (reader != nullptr) {
-        reader->own_read_ended(succeeded);
-    }
+// All registers are written anew, since the device changes them as it works.
+void IdeChannel::issue(const ata::TaskFile& task, u8 code, bool is_48_bit) const {
+    load(task, is_48_bit);
+    x86::out(ports_.task.start + ata::command, code);
 }
 
 } // namespace uw::disk

@@ -5,6 +5,8 @@
 // until the services have seen it, and is then issued from the notes, so that what runs is what
 // they saw. Only the device can interrupt the guest, so a request that is not to reach the disk is
 // replaced by a command that just fails or succeeds.
+//
+// Its functions are in ide_channel.cpp, ide_own.cpp, ide_pieces.cpp and ide_state.cpp.
 #pragma once
 
 #include "hv/cpu/exit.hpp"
@@ -33,14 +35,14 @@ public:
         : disks_(disks), reporter_(reporter), clock_(clock), table_(memory, storage) {}
 
     // While the firmware's driver is idle. False if the machine has too many disks.
-    [[nodiscard]] bool take_over(const Ports& ports);
+    [[nodiscard]] bool take_over(const Ports& ports, u32 pci_function = 0, unsigned index = 0);
 
     const Ports& ports() const { return ports_; }
     void move_to(const Ports& ports) { ports_ = ports; }
 
     // The guest's accesses.
-    u32 read_data(unsigned size) const;
-    void write_data(u32 value, unsigned size) const;
+    u32 read_data(unsigned size);
+    void write_data(u32 value, unsigned size);
     u8 read_task(CpuId cpu, ata::Register name);
     void write_task(CpuId cpu, ata::Register name, u8 value);
     u8 read_status(CpuId cpu, u16 port);
@@ -52,19 +54,67 @@ public:
     bool answer_at_once(exits::PortAccess access, u64& rax);
 
     void carry_out(Request& request, Verdict verdict) override;
-    void read(const Request& held, const OwnRead& own) override;
+    void submit(OwnRequest& request) override;
     void poll() override;
     u64 reach() const override { return RegionTable::reach; }
 
+    bool is_available() override;
+    bool is_quiet() override;
+    bool settle() override;
+    void save(State& state) override;
+    void restore(const State& state) override;
+
 private:
+    // Programming Interface for Bus Master IDE Controller 1.0, section 2.
+    static constexpr u8 engine_start = bit(0);
+    static constexpr u8 engine_to_memory = bit(3);
+    static constexpr u8 engine_active = bit(0); // These three are in its status.
+    static constexpr u8 engine_error = bit(1);
+    static constexpr u8 engine_interrupt = bit(2);
+
+    static constexpr u32 devices_on_a_channel = 2;
+    static constexpr size_t longest_piece = 128; // Sectors.
+
     enum class Phase : u8 {
-        idle,     // Or busy with a command that no service cares about.
+        idle, // Or busy with a command that no service cares about.
+        running,
+        exchanging, // The guest is moving the data of a piece.
+
+        // From here on the guest does not reach the device.
+        lent,     // It is idle as far as the guest knows.
         awaiting, // A DMA command has come, and its table is not final until the engine starts.
         held,
-        running,
     };
 
-    bool is_kept_back() const { return phase_ == Phase::awaiting || phase_ == Phase::held; }
+    // While the device works for the hypervisor, what the guest does to it waits here.
+    struct Loan {
+        OwnRequest* request = nullptr; // Null if there is no loan.
+        std::span<u8> rest;
+        Ticks deadline = 0;
+        u8 status = 0; // This and the error are what the guest had left.
+        u8 error = 0;
+        bool owes_reset = false;
+        bool owes_engine = false;
+        std::optional<u8> command;
+        std::optional<Verdict> verdict;
+    };
+
+    struct Pieces {
+        bool is_on = false;
+        u32 sectors_done = 0;
+        Range memory;
+        size_t position = 0; // Of the guest, in the buffer.
+        Request request;
+    };
+
+    struct Saved;
+
+    bool is_lent() const { return loan_.request != nullptr; }
+    bool is_kept_back() const { return phase_ >= Phase::lent || is_lent(); }
+    unsigned selected() const {
+        return (task_.last(ata::device) & ata::second_device) != 0 ? 1 : 0;
+    }
+    u8 peek_status() const;
     bool is_free(CpuId cpu);
     void notice(CpuId cpu, u8 status);
     void end(CpuId cpu, bool succeeded);
@@ -77,8 +127,25 @@ private:
     bool copy_table(CpuId cpu, std::optional<u64> size);
     void stop_engine(u8 direction);
     void start_engine(u8 direction) const;
+    void start_engine_for_guest(CpuId cpu);
+    void load(const ata::TaskFile& task, bool is_48_bit) const;
     void issue(const ata::TaskFile& task, u8 code, bool is_48_bit) const;
-    void end_own_read(bool succeeded);
+    void interrupt_guest(bool succeeded) const;
+
+    // In ide_own.cpp.
+    void lend();
+    void start_own(OwnRequest& request);
+    std::optional<bool> advance_own();
+    void give_back();
+    void note_results();
+    void run_at_once(const ata::TaskFile& task, u8 code, u8 control) const;
+    void reset_devices() const;
+
+    // In ide_pieces.cpp.
+    bool begin_pieces();
+    void next_piece();
+    void finish_piece(Verdict verdict);
+    void exchange(u32& value, unsigned size, Op op);
 
     Disks& disks_;
     Reporter& reporter_;
@@ -93,13 +160,19 @@ private:
     u8 control_ = 0;
     u8 engine_ = 0;
     std::array<u8, engine_table.size> guest_table_{};
+    std::array<u8, devices_on_a_channel> multiples_{};
 
     ata::Kind kind_;
     u8 direction_ = 0; // That the command needs.
     Request request_;
-    std::optional<OwnRead> own_; // Its buffer shrinks as it is filled.
-    std::optional<Verdict> after_own_;
+
+    OwnRequest* waiting_ = nullptr; // The first of a list.
+    Loan loan_;
+    Pieces pieces_;
+    Ticks settle_by_ = never;
+    bool has_reset_to_settle_ = false;
     RegionTable table_;
+    std::array<u8, longest_piece * sector_size + sizeof(u32)> buffer_{};
 };
 
 } // namespace uw::disk

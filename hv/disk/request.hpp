@@ -3,7 +3,9 @@
 #pragma once
 
 #include "hv/base/address.hpp"
+#include "hv/boot.h"
 
+#include <array>
 #include <span>
 
 namespace uw::disk {
@@ -22,6 +24,10 @@ enum class Verdict : u8 {
     hold,     // Until the client calls `Disks::release`.
     fail,     // The guest gets a device error.
     complete, // The client has moved the data itself. A request with no `memory` fails instead.
+
+    // From the last stage, for a read or write with no `memory`. The mediator moves the data
+    // through a buffer, and submits each piece to that stage alone, which must complete or fail it.
+    in_pieces,
 };
 
 class Mediator;
@@ -42,25 +48,38 @@ struct Request {
     // Below `Disks::max_requests`, and no other request has it meanwhile.
     size_t slot = 0;
 
+    bool is_piece = false; // Its `memory` is the mediator's, and its end is not reported.
+
     // The rest is for Disks.
     Mediator* mediator = nullptr;
     size_t next_stage = 0;
     u32 seen_by = 0;
 };
 
-// A read of the hypervisor's own, of at most 128 sectors.
-struct OwnRead {
-    class Reader {
-    public:
-        virtual void own_read_ended(bool succeeded) = 0;
-
-    protected:
-        ~Reader() = default;
+// A request of the hypervisor's own. It runs between two of the guest's, who notices only a delay.
+struct OwnRequest {
+    enum class Kind : u8 {
+        read, // This and a write move 128 sectors at most.
+        write,
+        flush,
+        measure, // Puts the size of the disk into `sector`. It needs a buffer of one sector.
     };
 
+    class Owner {
+    public:
+        // Once for each request, and never from within the call that submitted it.
+        virtual void own_request_ended(bool succeeded) = 0;
+
+    protected:
+        ~Owner() = default;
+    };
+
+    Kind kind = Kind::read;
+    u32 device = 0;
     u64 sector = 0;
     std::span<u8> buffer;
-    Reader* reader = nullptr;
+    Owner* owner = nullptr;
+    OwnRequest* next = nullptr; // For whoever has it in a queue.
 };
 
 // All calls in both directions are made under the lock of Disks.
@@ -78,14 +97,43 @@ protected:
     ~Client() = default;
 };
 
+// The client of the last stage, which decides where data really lies.
+class Redirector : public Client {
+public:
+    // Serves an own read with what the guest would get.
+    virtual void read_as_guest(OwnRequest& request) = 0;
+
+    // A device may write this memory for a command that is no request. False keeps it from that.
+    virtual bool admit_dma(CpuId cpu, std::span<const Range> memory) = 0;
+
+protected:
+    ~Redirector() = default;
+};
+
 class Mediator {
 public:
     virtual void carry_out(Request& request, Verdict verdict) = 0;
-    virtual void read(const Request& held, const OwnRead& own) = 0;
+    virtual void submit(OwnRequest& request) = 0;
     virtual void poll() = 0;
 
     // The address below which the controller can move data.
     virtual u64 reach() const = 0;
+
+    // The rest is for a paused guest.
+
+    // Whether an own request could start, with no more help from the guest.
+    virtual bool is_available() = 0;
+
+    // No command is in flight, though a request may be held that no client has begun to serve.
+    virtual bool is_quiet() = 0;
+
+    // Ends the guest's commands, in whatever way it takes. Call it until it returns true.
+    virtual bool settle() = 0;
+
+    // When quiet, and when settled. A request that was held is submitted anew.
+    using State = std::array<u64, 8>;
+    virtual void save(State& state) = 0;
+    virtual void restore(const State& state) = 0;
 
 protected:
     ~Mediator() = default;

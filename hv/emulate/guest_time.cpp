@@ -72,6 +72,13 @@ void GuestTime::thaw(Ticks hidden) {
     }
 }
 
+void GuestTime::restore(const State& state) {
+    adjustment_ = state.adjustment;
+    frozen_at_ = state.tsc - offset();
+    frozen_deadline_ = state.deadline;
+    apply_offset();
+}
+
 std::optional<u64> GuestTime::deadline() const {
     u64 real = 0;
     if (!x86::try_read_msr(number(Msr::tsc_deadline), &real)) {

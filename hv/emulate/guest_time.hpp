@@ -21,6 +21,15 @@ public:
     void freeze();
     void thaw(Ticks hidden);
 
+    // While frozen. The platform's timers must go back as far.
+    struct State {
+        u64 adjustment = 0;
+        u64 tsc = 0;
+        u64 deadline = 0;
+    };
+    State save() const { return {adjustment_, tsc(), frozen_deadline_}; }
+    void restore(const State& state);
+
     static bool owns(x86::Msr msr);
 
     // Empty or false where the processor would raise #GP.

@@ -130,10 +130,15 @@ bool Msrs::write_mtrr(Msr msr, u64 value) {
     if (!mtrrs_.write(msr, value)) {
         return false;
     }
+    set_mtrrs(mtrrs_);
+    return true;
+}
+
+void Msrs::set_mtrrs(const Mtrrs& mtrrs) {
+    mtrrs_ = mtrrs;
     if (mtrrs_.enabled()) {
         cpu_.hypervisor().watches.set_types(mtrrs_);
     }
-    return true;
 }
 
 } // namespace uw

@@ -22,6 +22,9 @@ public:
 
     GuestTime& time() { return time_; }
 
+    const Mtrrs& mtrrs() const { return mtrrs_; }
+    void set_mtrrs(const Mtrrs& mtrrs);
+
 private:
     // Empty or false asks for #GP.
     std::optional<u64> read(x86::Msr msr) const;

@@ -20,7 +20,27 @@ public:
     Ticks start();
 
     // The length of all pauses that have ended.
+    Ticks paused() const { return paused_; }
+
+    // How far the guest's clocks are behind: by those, and by the time that was undone.
     Ticks hidden() const { return hidden_; }
+
+    // While they are stopped. The time in between is left out, as if it had been a pause.
+    struct State {
+        struct Comparator {
+            u32 configuration;
+            u64 value;
+            u64 message;
+        };
+
+        Ticks ticks = 0;
+        u32 acpi_count = 0;
+        u32 hpet_configuration = 0;
+        u64 hpet_count = 0;
+        StaticVector<Comparator, 32> comparators;
+    };
+    void save(State& state) const;
+    void restore(const State& state);
 
     // ACPI's timer cannot be stopped. It is trapped, but only from the first pause on.
     Claims claims() const override { return {}; }
@@ -34,13 +54,17 @@ private:
         return {timers_.acpi_port, timers_.acpi_port != 0 ? acpi_timer_size : u64{0}};
     }
     u32 read_acpi_timer() const;
+    volatile u32& hpet(u64 offset) const { return *pointer_to<volatile u32>(hpet_ + offset); }
+    u64 read_hpet_pair(u64 offset) const;
+    void write_hpet_pair(u64 offset, u64 value) const;
 
     UwTimers timers_;
-    volatile u32* hpet_configuration_ = nullptr;
-    bool hpet_was_on_ = false;
+    u64 hpet_ = 0;               // Where its registers are mapped, if there is one.
+    u32 hpet_configuration_ = 0; // As it was before the stop.
     u32 acpi_stopped_at_ = 0;
     u32 acpi_hidden_ = 0;
     Ticks stopped_at_ = 0;
+    std::atomic<Ticks> paused_{0};
     std::atomic<Ticks> hidden_{0};
 };
 

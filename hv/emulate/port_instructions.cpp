@@ -88,8 +88,7 @@ void transfer(Cpu& cpu, exits::PortAccess access, u64 size, const Parts& parts) 
             static_cast<void>(hypervisor.memory.read(part.page.address, bytes));
         } else if (hypervisor.memory.write(cpu.id(), part.page.address, bytes)) {
             hypervisor.memory.mark_dirty(cpu.id(), part.page);
-        } else if (const Physical to = part.page.address;
-                   hypervisor.map.reserved.contains(to.value)) {
+        } else if (const Physical to = part.page.address; hypervisor.map.is_ours({to.value, 1})) {
             // Its guard raises the alert.
             hypervisor.watches.before_access(hypervisor.watches.find(to), cpu.id(), to,
                                              Access::write, Origin::guest);

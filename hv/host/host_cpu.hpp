@@ -59,4 +59,7 @@ private:
 void install_trap_handlers();
 u64 host_idt();
 
+// Accepts the interrupt that is pending, if any is, and so leaves it in service.
+void ignore_one_interrupt();
+
 } // namespace uw

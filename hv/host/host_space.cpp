@@ -38,10 +38,10 @@ x86::Level HostSpace::largest_page() {
 
 bool HostSpace::map_all(const MemoryMap& memory) {
     const auto as_is = [&](Range range, Use use) { return map(range, {range.start}, use); };
-    return std::ranges::all_of(memory.ram,
-                               [&](Range bank) { return as_is(bank, Use::variables); }) &&
-           as_is(memory.reserved, Use::variables) && as_is(image::code(), Use::code) &&
-           as_is(image::constants(), Use::constants);
+    const auto as_data = [&](Range range) { return as_is(range, Use::variables); };
+    return std::ranges::all_of(memory.ram, as_data) &&
+           std::ranges::all_of(memory.annexes, as_data) && as_data(memory.reserved) &&
+           as_is(image::code(), Use::code) && as_is(image::constants(), Use::constants);
 }
 
 bool HostSpace::map(Range range, Physical frame, Use use) {

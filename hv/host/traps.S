@@ -2,6 +2,7 @@
 #include "hv/x86/assembly.inc"
 
 .set VECTORS_WITH_ERROR_CODE, (1 << 8) | (0x1f << 10) | (1 << 17) | (1 << 21) | (3 << 29)
+.set INTERRUPTS_FLAG, 1 << 9
 
     .balign 16
 FUNCTION trap_entries
@@ -25,3 +26,8 @@ FUNCTION trap_entries
     add rsp, 2 * 8
     iretq
 END trap_entries
+
+FUNCTION ignored_interrupt
+    and qword ptr [rsp + 16], ~INTERRUPTS_FLAG // Or the next would follow at once.
+    iretq
+END ignored_interrupt

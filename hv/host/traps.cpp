@@ -5,13 +5,22 @@
 
 namespace uw {
 
-extern "C" const u8 trap_entries[];
+extern "C" const u8 trap_entries[], ignored_interrupt[];
 
 namespace {
 
 constexpr u64 trap_entry_size = 16;
 
 constinit std::array<x86::Gate, x86::exception_vectors> idt{};
+
+// An interrupt may come with an exception's number too, and then has no error code.
+constinit std::array<x86::Gate, x86::all_vectors> ignoring_idt{};
+
+void load_idt(std::span<const x86::Gate> gates) {
+    const x86::TablePointer pointer{static_cast<u16>(gates.size_bytes() - 1),
+                                    address_of(gates.data())};
+    asm volatile("lidt %0" : : "m"(pointer) : "memory");
+}
 
 } // namespace
 
@@ -22,6 +31,15 @@ void install_trap_handlers() {
             x86::Gate::to(address_of(trap_entries) + vector * trap_entry_size,
                           HostCpu::code_selector, emergency ? HostCpu::emergency_stack_slot : 0);
     }
+    ignoring_idt.fill(x86::Gate::to(address_of(ignored_interrupt), HostCpu::code_selector, 0));
+    constexpr auto nmi = static_cast<size_t>(x86::Vector::nmi);
+    ignoring_idt[nmi] = idt[nmi];
+}
+
+void ignore_one_interrupt() {
+    load_idt(ignoring_idt);
+    asm volatile("sti; nop; cli" : : : "memory");
+    load_idt(idt);
 }
 
 u64 host_idt() {

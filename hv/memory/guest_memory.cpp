@@ -25,8 +25,9 @@ bool GuestMemory::read(Physical address, std::span<u8> out) const {
 template <class Change>
 bool GuestMemory::change_page(CpuId cpu, Physical address, Change change) {
     const PageWatches::Page page = watches_.find(address);
-    if (watches_.before_access(page, cpu, address, Access::write, Origin::hypervisor) ==
-        Verdict::refuse) {
+    if ((page.is_sealed() && !watches_.ask_keeper(cpu, address, Origin::hypervisor)) ||
+        watches_.before_access(page, cpu, address, Access::write, Origin::hypervisor) ==
+            Verdict::refuse) {
         return false;
     }
     change(pointer_to<u8>(address.value));
@@ -40,6 +41,11 @@ bool GuestMemory::write(CpuId cpu, Physical address, std::span<const u8> data) {
                return change_page(cpu, part,
                                   [&](u8* target) { std::memcpy(target, &data[done], size); });
            });
+}
+
+void GuestMemory::put_back(CpuId cpu, Physical page, const void* content) {
+    std::memcpy(pointer_to<u8>(page.value), content, page_size);
+    watches_.after_write(watches_.find(page), cpu, page);
 }
 
 bool GuestMemory::clear_watched_page(Physical page, PageWatches::Watch own) {

@@ -71,6 +71,9 @@ public:
     // Watchers hear of it as they would of the guest's own write, and may refuse it.
     [[nodiscard]] bool write(CpuId cpu, Physical address, std::span<const u8> data);
 
+    // For the keeper, with its copy of a page of RAM. Watchers hear of it only afterwards.
+    void put_back(CpuId cpu, Physical page, const void* content);
+
     // For the page's only watcher, which need not hear of its own write. False if it has another.
     [[nodiscard]] bool clear_watched_page(Physical page, PageWatches::Watch own);
 

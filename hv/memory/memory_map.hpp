@@ -11,8 +11,14 @@
 namespace uw {
 
 struct MemoryMap {
-    std::span<const Range> ram; // Sorted, disjoint, and with neighbours merged.
-    Range reserved;             // The hypervisor's.
+    std::span<const Range> ram;       // Sorted, disjoint, and with neighbours merged.
+    Range reserved;                   // The hypervisor's.
+    std::span<const Range> annexes{}; // More of the hypervisor's, outside `ram`.
+
+    bool is_ours(Range range) const {
+        return reserved.overlaps(range) ||
+               std::ranges::any_of(annexes, [&](Range each) { return each.overlaps(range); });
+    }
 
     // The addresses from here on that are all guest RAM, or all not.
     struct Run {
@@ -51,7 +57,7 @@ struct MemoryMap {
     }
 
     bool touches_ram(Range range) const {
-        return reserved.overlaps(range) ||
+        return is_ours(range) ||
                std::ranges::any_of(ram, [&](Range bank) { return bank.overlaps(range); });
     }
 };

@@ -4,9 +4,47 @@
 
 namespace uw {
 
+void PagePool::annex(Range memory) {
+    annexes_.push_back(memory);
+    size_ += memory.size;
+}
+
 void* PagePool::take_page() {
     void* page = take_freed_page();
-    return page != nullptr ? std::memset(page, 0, page_size) : take_pages(1).data();
+    if (page == nullptr) {
+        if (const auto fresh = take_pages(1); !fresh.empty()) {
+            return fresh.data();
+        }
+        page = borrow_page();
+    }
+    return page != nullptr ? std::memset(page, 0, page_size) : nullptr;
+}
+
+void* PagePool::borrow_page() {
+    {
+        const Locked locked(lock_);
+        if (void* page = next_far_page()) {
+            ++borrowed_;
+            used_ += page_size;
+            return page;
+        }
+    }
+    return take_freed_page();
+}
+
+void* PagePool::next_far_page() {
+    if (returned_ != nullptr) {
+        return std::exchange(returned_, returned_->next);
+    }
+    u64 offset = annexes_touched_;
+    for (const Range each : annexes_) {
+        if (offset < each.size) {
+            annexes_touched_ += page_size;
+            return pointer_to<void>(each.start + offset);
+        }
+        offset -= each.size;
+    }
+    return ceiling_ - untouched_ >= page_size ? pointer_to<void>(ceiling_ -= page_size) : nullptr;
 }
 
 void* PagePool::take_freed_page() {
@@ -20,7 +58,7 @@ void* PagePool::take_freed_page() {
 
 std::span<u8> PagePool::take_pages(u64 count) {
     const Locked locked(lock_);
-    if (count > (memory_.end() - untouched_) / page_size) {
+    if (count > (ceiling_ - untouched_) / page_size) {
         return {};
     }
     const std::span pages{pointer_to<u8>(untouched_), count * page_size};
@@ -32,8 +70,16 @@ std::span<u8> PagePool::take_pages(u64 count) {
 
 void PagePool::give_back(void* page) {
     const Locked locked(lock_);
-    freed_ = new (page) FreePage{freed_};
     used_ -= page_size;
+    if (Range{memory_.start, untouched_ - memory_.start}.contains(address_of(page))) {
+        freed_ = new (page) FreePage{freed_};
+    } else if (--borrowed_ != 0) {
+        returned_ = new (page) FreePage{returned_};
+    } else {
+        returned_ = nullptr;
+        annexes_touched_ = 0;
+        ceiling_ = memory_.end();
+    }
 }
 
 } // namespace uw

@@ -7,16 +7,48 @@ using x86::Table;
 
 Mapping PageTable::find(u64 address) const {
     u64 entry = root_.entries[x86::entry_index(address, top_level)];
+    u64 links = 0;
 #pragma GCC unroll 3
     for (Level level = top_level; level > 1; --level) {
         if (!leads_to_table(entry, level)) {
-            Mapping mapping = Mapping::from_entry(entry);
+            Mapping mapping = Mapping::from_entry(entry | (links & sealed));
             mapping.frame += Physical{address % x86::entry_span(level)}.page().value;
             return mapping;
         }
+        links |= entry;
         entry = table_below(entry).entries[x86::entry_index(address, level - 1)];
     }
-    return Mapping::from_entry(entry);
+    return Mapping::from_entry(entry | (links & sealed));
+}
+
+void PageTable::seal(u64& entry) const {
+    if (entry != 0) {
+        publish(entry, (entry & ~shape_.write_bit) | sealed);
+    }
+}
+
+void PageTable::seal(Range range) {
+    for (unsigned index = x86::entry_index(range.start, top_level);
+         index <= x86::entry_index(range.end() - 1, top_level); ++index) {
+        seal(root_.entries[index]);
+    }
+}
+
+Level PageTable::lower_seals(u64 address) {
+    Level level = top_level;
+    u64* entry = &root_.entries[x86::entry_index(address, level)];
+    while (leads_to_table(*entry, level)) {
+        Table& below = table_below(*entry);
+        if ((*entry & sealed) != 0) {
+#pragma GCC unroll 8
+            for (u64& each : below.entries) {
+                seal(each);
+            }
+            publish(*entry, address_of(&below) | shape_.link_bits);
+        }
+        entry = &below.entries[x86::entry_index(address, --level)];
+    }
+    return level;
 }
 
 bool PageTable::map(Range range, Mapping first) {
@@ -57,7 +89,7 @@ Table* PageTable::rejoin(u64 address, Level level) {
         }
         link = &table_below(*link).entries[x86::entry_index(address, at - 1)];
     }
-    if (!leads_to_table(*link, level)) {
+    if (!leads_to_table(*link, level) || (*link & sealed) != 0) {
         return nullptr;
     }
     Table* table = &table_below(*link);
@@ -67,6 +99,7 @@ Table* PageTable::rejoin(u64 address, Level level) {
         return nullptr;
     }
     u64 expected = whole.to_entry(level - 1);
+#pragma GCC unroll 8
     for (const u64 entry : table->entries) {
         if (entry != expected) {
             return nullptr;

@@ -28,6 +28,7 @@ struct Mapping {
 struct TableShape {
     u64 link_bits;           // For an entry that leads to another table.
     x86::Level largest_page; // The highest level whose entries may be leaves.
+    u64 write_bit = x86::entry::writable;
 };
 
 class PageTable {
@@ -35,14 +36,25 @@ public:
     static constexpr x86::Level top_level = 4;
     static constexpr unsigned address_bits = x86::entry_shift(top_level + 1);
 
+    // Marks an entry that allows no write, whatever those below it say. Processors ignore this bit.
+    static constexpr u64 sealed = bit(11);
+
     PageTable(PagePool& pool, x86::Table& root, TableShape shape)
         : pool_(pool), root_(root), shape_(shape) {}
 
     const x86::Table& root() const { return root_; }
     const TableShape& shape() const { return shape_; }
 
-    // The mapping of the 4 KiB page that holds `address`.
+    // The mapping of the 4 KiB page that holds `address`. It is `sealed` if any entry on the way
+    // is.
     Mapping find(u64 address) const;
+
+    // Seals the top entries for a range, which takes the same time however the rest is split.
+    void seal(Range range);
+
+    // Hands each seal on the way to `address` down to the entries below it, until the leaf has it.
+    // Returns the leaf's level.
+    x86::Level lower_seals(u64 address);
 
     // Calls `edit(Range block, Mapping old)` for each leaf in a page-aligned range, after splitting
     // those that reach outside it. `edit` returns the new mapping, or nothing to have the leaf
@@ -90,6 +102,7 @@ private:
     }
 
     bool split(u64& entry, x86::Level level);
+    void seal(u64& entry) const;
 
     template <x86::Level level, class Edit>
     bool update(x86::Table& table, Range range, Edit& edit) {

@@ -34,16 +34,19 @@ void PageWatches::for_each_subscription(u64 bits, Visit visit) const {
 }
 
 Access PageWatches::allowed_by(u64 bits) const {
-    Access allowed = Access::all;
+    Access allowed = (bits & PageTable::sealed) != 0 ? Access::read | Access::execute : Access::all;
     for_each_subscription(bits,
                           [&](Subscription each) { allowed = without(allowed, each.access); });
     return format_.expressible(allowed);
 }
 
-Mapping PageWatches::with_watch(Mapping old, Watch watch, bool watched) const {
-    const u64 mark = watch_bits.place(bit_of(watch));
-    const u64 bits = watched ? old.bits | mark : old.bits & ~mark;
+Mapping PageWatches::with_mark(Mapping old, u64 mark, bool is_set) const {
+    const u64 bits = is_set ? old.bits | mark : old.bits & ~mark;
     return {old.frame, format_.with_access(bits, allowed_by(bits))};
+}
+
+Mapping PageWatches::with_watch(Mapping old, Watch watch, bool watched) const {
+    return with_mark(old, watch_bits.place(bit_of(watch)), watched);
 }
 
 bool PageWatches::set_watched(Watch watch, Range range, bool watched) {
@@ -90,6 +93,53 @@ bool PageWatches::unwatch(Watch watch, Range range) {
         note_untidy(block);
     }
     return true;
+}
+
+void PageWatches::seal(Keeper& keeper, u64 end) {
+    const Locked locked(lock_);
+    constexpr u64 span = x86::entry_span(PageTable::top_level);
+    keeper_ = &keeper;
+    sealed_ = {0, std::min((end + span - 1) & -span, memory_.size)};
+    table_.seal(sealed_);
+    invalidator_.invalidate_all_cpus();
+}
+
+bool PageWatches::set_sealed(Range range, bool sealed) {
+    const auto change = [&](Mapping old) { return with_mark(old, PageTable::sealed, sealed); };
+    return (range.size == page_size && table_.update_small_page(range.start, change)) ||
+           table_.update(range, [&](Range, Mapping old) { return std::optional{change(old)}; });
+}
+
+bool PageWatches::unseal(Physical page) {
+    const Locked locked(lock_);
+    table_.lower_seals(page.value);
+    return set_sealed(page_at(page), false);
+}
+
+void PageWatches::reseal(Physical page) {
+    const Locked locked(lock_);
+    table_.lower_seals(page.value);
+    if (set_sealed(page_at(page), true)) {
+        note_untidy(page.value & -x86::entry_span(2));
+    } else {
+        table_.seal(sealed_);
+    }
+}
+
+// Each block is a whole leaf or a whole table of small pages, so nothing is split.
+void PageWatches::unseal_all() {
+    const Locked locked(lock_);
+    for (u64 address = 0; address < sealed_.end();) {
+        const x86::Level level = table_.lower_seals(address);
+        const u64 size = x86::entry_span(std::max(level, 2U));
+        set_sealed({address & -size, size}, false);
+        if (level == 1) {
+            note_untidy(address);
+        }
+        address = (address & -size) + size;
+    }
+    sealed_ = {};
+    rejoin_untidy_blocks();
 }
 
 // The watch has split any large page, so this needs no memory.

@@ -29,6 +29,17 @@ protected:
     ~PageWatcher() = default;
 };
 
+// Hears of the first write to each sealed page, before any watcher does.
+class Keeper {
+public:
+    // It must `unseal` the page to let the write go ahead. Or else it returns false, and sees to it
+    // that the guest does not just try again.
+    virtual bool keep(CpuId cpu, Physical page, Origin origin) = 0;
+
+protected:
+    ~Keeper() = default;
+};
+
 class PageWatches {
     static constexpr BitField watch_bits{52, 11};
 
@@ -40,6 +51,8 @@ public:
         Mapping mapping;
         Access allowed;
         u64 data_frame; // What reads and writes reach. Fetches reach the mapping's frame.
+
+        bool is_sealed() const { return (mapping.bits & PageTable::sealed) != 0; }
     };
 
     PageWatches(PagePool& pool, x86::Table& root, const SecondLevelFormat& format,
@@ -61,8 +74,27 @@ public:
     [[nodiscard]] bool add_watch(Watch watch, Range range);
     void publish() { invalidator_.invalidate_all_cpus(); }
 
+    // Seals all memory below `end`, and perhaps more, in a time that does not grow with it.
+    void seal(Keeper& keeper, u64 end);
+    void unseal_all();
+
+    // False if there was no memory to split a large page.
+    [[nodiscard]] bool unseal(Physical page);
+
+    // Seals one page again. Other CPUs may miss that until `publish` has returned.
+    void reseal(Physical page);
+
+    // For a write to a sealed page. If true, `find` it again.
+    [[nodiscard]] bool ask_keeper(CpuId cpu, Physical address, Origin origin) {
+        return keeper_->keep(cpu, address.page(), origin);
+    }
+
     bool is_watched_by(Watch watch, Physical page) { return (watchers(page) & bit_of(watch)) != 0; }
-    bool is_watched_only_by(Watch watch, Physical page) { return watchers(page) == bit_of(watch); }
+    bool is_watched_only_by(Watch watch, Physical page) {
+        const Locked locked(lock_);
+        return (table_.find(page.value).bits & (watch_bits.mask() | PageTable::sealed)) ==
+               watch_bits.place(bit_of(watch));
+    }
 
     // Makes the guest fetch a page's instructions from `frame`, which may be the page itself again.
     // For as long as they differ, the page must be watched for reads and writes.
@@ -113,7 +145,9 @@ private:
     template <class Visit>
     void for_each_subscription(u64 bits, Visit visit) const;
     Access allowed_by(u64 bits) const;
+    Mapping with_mark(Mapping old, u64 mark, bool is_set) const;
     Mapping with_watch(Mapping old, Watch watch, bool watched) const;
+    bool set_sealed(Range range, bool sealed);
     bool set_watched(Watch watch, Range range, bool watched);
     bool split_and_set_watched(Watch watch, Range range, bool watched);
     bool apply_types(bool may_split);
@@ -128,6 +162,8 @@ private:
     Range memory_;
     Range concealed_;
     Mtrrs types_;
+    Keeper* keeper_ = nullptr;
+    Range sealed_;
     StaticVector<Subscription, watch_bits.width> subscriptions_;
     StaticVector<u64, max_untidy_blocks> untidy_;
 };

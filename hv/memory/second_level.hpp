@@ -7,7 +7,7 @@
 
 namespace uw {
 
-// How a vendor spells a leaf entry. Bits 52 to 62 must be left to software.
+// How a vendor spells a leaf entry. Bits 11 and 52 to 62 must be left to software.
 class SecondLevelFormat {
 public:
     virtual TableShape shape() const = 0;

@@ -39,7 +39,10 @@ bool View::remap(const PageTable& shared, Physical page, Mapping mapping) {
         u64& entry = table->entries[x86::entry_index(page.value, level)];
         table = private_table_below(entry, level);
         if (table != nullptr) {
-            entry = address_of(table) | shared.shape().link_bits;
+            // A link keeps its bits, since it may have a seal for the other pages below it.
+            entry = address_of(table) |
+                    (PageTable::leads_to_table(entry, level) ? entry & ~x86::entry::frame
+                                                             : shared.shape().link_bits);
         }
     }
     if (table != nullptr) {

@@ -5,7 +5,14 @@
 namespace uw {
 
 void WatchedStep::on_fault(Physical address, Access access, Origin origin) {
-    const PageWatches::Page shared = watches_.find(address);
+    PageWatches::Page shared = watches_.find(address);
+    if (shared.is_sealed() && intersects(access, Access::write)) [[unlikely]] {
+        close(); // The view has its own copies of the seals.
+        if (!watches_.ask_keeper(cpu_, address, origin)) {
+            return;
+        }
+        shared = watches_.find(address);
+    }
     if (without(access, shared.allowed) == Access::none) {
         close(); // The watch has been lifted, and the fault came from a stale copy of the entry.
         return;

@@ -65,8 +65,8 @@ Outcome CpuOrders::carry_out(const orders::SetRegister& change, Order&) {
 }
 
 Outcome CpuOrders::carry_out(const orders::Step& step, Order& order) {
-    if (!hypervisor_.pause.state().paused) {
-        return Outcome::not_paused;
+    if (const Pause::State state = hypervisor_.pause.state(); !state.paused || state.is_held) {
+        return state.is_held ? Outcome::impasse : Outcome::not_paused;
     }
     const Outcome outcome = on_started_cpu(step.of_cpu, [](Cpu& cpu) {
         cpu.vcpu().wake();

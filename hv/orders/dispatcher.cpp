@@ -42,7 +42,7 @@ Ticks Dispatcher::serve() {
     if (now() > lease_end_) {
         lease_end_ = never;
         if (outcome_ == Outcome::busy && !job_->can_advance()) {
-            outcome_ = Outcome::not_paused; // A step that never ended.
+            outcome_ = Outcome::not_paused; // Such as a step that never ended.
         }
         recipient_.release("lease");
     }

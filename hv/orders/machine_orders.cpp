@@ -31,11 +31,11 @@ Outcome MachineOrders::carry_out(const orders::Status&, Order& order) {
     const auto exits = hypervisor_.exits_by_reason();
     return order.answer(orders::Status::Answer{
         .uptime = clock.to_nanoseconds(clock.since_boot(now())),
-        .paused_time = clock.to_nanoseconds(hypervisor_.timers.hidden()),
+        .paused_time = clock.to_nanoseconds(hypervisor_.timers.paused()),
         .on = text_of(on),
         .off = text_of(off),
         .exits = exits,
-        .reserved = hypervisor_.boot.reserved.size,
+        .reserved = hypervisor_.boot.reserved.size + hypervisor_.annexed(),
         .pool_used = hypervisor_.pool.used(),
         .pool_size = hypervisor_.pool.size(),
         .bytes_sent = hypervisor_.reporter.bytes_sent(),
@@ -54,7 +54,8 @@ Outcome MachineOrders::carry_out(const orders::Service& change, Order&) {
     }
     const Services::Set wanted =
         Services::with_needs(change.on ? services.on() | named : services.on() & ~named);
-    if (!change.on && (wanted & named) != 0) {
+    const Service* service = services.find(change.name);
+    if (!change.on && ((wanted & named) != 0 || (service != nullptr && service->is_in_use()))) {
         return Outcome::in_use;
     }
     if (wanted == services.on()) {

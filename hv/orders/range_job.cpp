@@ -20,16 +20,22 @@ Outcome RangeJob::advance(Order& order) {
     }
     const Virtual address{range_.start + done_};
     const u64 offset = done_;
-    Stretch stretch = memory_.locate(paging_, address);
+    Stretch stretch =
+        source_ != nullptr ? source_->locate(address.value) : memory_.locate(paging_, address);
     stretch.size = std::min(stretch.size, range_.size - done_);
     if (stretch.kind != Stretch::Kind::ram) {
         done_ += stretch.size;
         return take_hole(offset, stretch, order);
     }
     const auto bytes = std::span{page_}.first(std::min(stretch.size, page_size - address.offset()));
+    const Outcome outcome = source_ != nullptr ? source_->read(stretch.address, bytes)
+                            : memory_.read(stretch.address, bytes) ? Outcome::done
+                                                                   : Outcome::not_ram;
+    if (outcome != Outcome::done) {
+        return outcome;
+    }
     done_ += bytes.size();
-    return memory_.read(stretch.address, bytes) ? take_bytes(offset, bytes, order)
-                                                : Outcome::not_ram;
+    return take_bytes(offset, bytes, order);
 }
 
 bool RangeJob::is_zero(std::span<const u8> bytes) {

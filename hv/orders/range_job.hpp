@@ -17,9 +17,25 @@ constexpr Outcome outcome_of(Stretch::Kind hole) {
     return hole == Stretch::Kind::not_present ? Outcome::not_present : Outcome::not_ram;
 }
 
+// Bytes that a job reads in place of the guest's RAM as it is now.
+class Source {
+public:
+    virtual Stretch locate(u64 address) = 0;
+
+    // Within one page. After `busy` it is asked the same again, once it `is_ready`.
+    virtual Outcome read(Physical address, std::span<u8> out) = 0;
+    virtual bool is_ready() { return true; }
+
+protected:
+    ~Source() = default;
+};
+
 class RangeJob : public Job {
 public:
     explicit RangeJob(const GuestMemory& memory) : memory_(memory) {}
+
+    // For the jobs that start from now on. Null is the guest's RAM.
+    void read_from(Source* source) { source_ = source; }
 
 protected:
     ~RangeJob() = default;
@@ -44,9 +60,11 @@ protected:
     static bool is_zero(std::span<const u8> bytes);
 
 private:
+    bool can_advance() final { return source_ == nullptr || source_->is_ready(); }
     Outcome advance(Order& order) final;
 
     const GuestMemory& memory_;
+    Source* source_ = nullptr;
     Paging paging_;
     Range range_;
     u64 done_ = 0;

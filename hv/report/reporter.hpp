@@ -23,6 +23,9 @@ enum class AlertKind : u8 {
     reporter_rival,
     task_list,
     disk_dma,
+    store_full,
+    reset_withheld,
+    disk_refused,
     unsupported,
 };
 

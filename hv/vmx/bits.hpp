@@ -48,6 +48,7 @@ inline constexpr u32 load_debug = bit(2);
 inline constexpr u32 long_mode = bit(9);
 inline constexpr u32 load_pat = bit(14);
 inline constexpr u32 load_efer = bit(15);
+inline constexpr u32 load_cet = bit(20);
 } // namespace on_entry
 
 namespace blocking {

@@ -129,6 +129,10 @@ unsigned cr3_target_slots() {
     return misc::cr3_targets.get(x86::read(Msr::vmx_misc));
 }
 
+bool has_cet_fields() {
+    return allows(Msr::vmx_entry_controls, on_entry::load_cet);
+}
+
 bool has_execute_only_pages() {
     return has_all(Msr::vmx_ept_vpid, ept_vpid::execute_only);
 }

@@ -22,6 +22,7 @@ Controls initial_controls();
 u32 vmcs_revision();
 unsigned preemption_timer_shift();
 unsigned cr3_target_slots();
+bool has_cet_fields();
 bool has_execute_only_pages();
 bool has_huge_ept_pages();
 bool can_invalidate_keeping_globals();

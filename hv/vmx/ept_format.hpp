@@ -17,7 +17,8 @@ public:
     }
 
     TableShape shape() const override {
-        return {access_field.place(static_cast<u64>(Access::all)), huge_pages_ ? 3U : 2U};
+        return {access_field.place(static_cast<u64>(Access::all)), huge_pages_ ? 3U : 2U,
+                access_field.place(static_cast<u64>(Access::write))};
     }
 
     Access expressible(Access wanted) const override {

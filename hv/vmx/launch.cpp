@@ -152,6 +152,7 @@ void VmxVcpu::write_controls() {
 Refusal VmxVcpu::launch(const Caller& caller, const HostCpu& host) {
     timer_shift_ = preemption_timer_shift();
     cr3_slots_ = cr3_target_slots();
+    has_cet_fields_ = has_cet_fields();
     cr3_flush_ =
         can_invalidate_keeping_globals() ? Scope::one_context_but_globals : Scope::one_context;
     cr3_reserved_ = ~low_bits(x86::physical_address_bits()) &

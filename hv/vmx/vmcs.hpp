@@ -94,6 +94,7 @@ inline constexpr Field<u64> rflags{0x6820};
 inline constexpr Field<u64> pending_debug{0x6822};
 inline constexpr Field<u64> sysenter_esp{0x6824};
 inline constexpr Field<u64> sysenter_eip{0x6826};
+inline constexpr Field<u64> cet_state{0x6828}; // Three.
 } // namespace guest
 
 namespace host {

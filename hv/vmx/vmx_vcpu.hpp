@@ -1,5 +1,5 @@
 // A vCPU on VT-x. Its functions are in launch.cpp, exits.cpp, events.cpp, control_registers.cpp,
-// registers.cpp and vmx_vcpu.cpp.
+// registers.cpp, state.cpp and vmx_vcpu.cpp.
 #pragma once
 
 #include "hv/cpu/vcpu.hpp"
@@ -38,6 +38,10 @@ public:
     void end_single_step() override;
     bool is_halted() const override { return guest::activity.read() == ActivityState::halted; }
     void wake() override { set_activity(Activity::running); }
+
+    void save(State& state) const override;
+    void restore(const State& state) override;
+    void unstart() override { on_init(); }
 
     u64 read_register(orders::Register name) const override;
     bool write_register(orders::Register name, u64 value) override;
@@ -105,6 +109,7 @@ private:
     unsigned timer_shift_ = 0;
     unsigned cr3_slots_ = 0;
     Scope cr3_flush_ = Scope::one_context;
+    bool has_cet_fields_ = false;
     bool steps_on_view_ = false;
     bool single_step_ = false;
     bool stepping_ = false; // For either reason.

@@ -63,6 +63,32 @@ inline void out(u16 port, std::span<const u8> bytes) {
     asm volatile("rep outsb" : "+S"(source), "+c"(count) : "d"(port) : "memory");
 }
 
+inline void out_words(u16 port, std::span<const u8> bytes) {
+    const u8* source = bytes.data();
+    size_t count = bytes.size() / 2;
+    asm volatile("rep outsw" : "+S"(source), "+c"(count) : "d"(port) : "memory");
+}
+
+inline u64 read_xcr0() {
+    u32 low = 0;
+    u32 high = 0;
+    asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return u64{high} << 32 | low;
+}
+
+inline void write_xcr0(u64 value) {
+    asm volatile("xsetbv" : : "a"(value & low_bits(32)), "d"(value >> 32), "c"(0));
+}
+
+// These two take all that XCR0 enables. The area is aligned to 64 bytes.
+inline void xsave(void* area) {
+    asm volatile("xsave64 (%0)" : : "r"(area), "a"(~0U), "d"(~0U) : "memory");
+}
+
+inline void xrstor(const void* area) {
+    asm volatile("xrstor64 (%0)" : : "r"(area), "a"(~0U), "d"(~0U) : "memory");
+}
+
 inline void write_back_caches() {
     asm volatile("wbinvd" : : : "memory");
 }

@@ -107,6 +107,7 @@ enum class Vector : u8 {
 };
 
 inline constexpr unsigned exception_vectors = 32;
+inline constexpr unsigned all_vectors = 256;
 
 namespace page_fault {
 inline constexpr u32 present = bit(0);

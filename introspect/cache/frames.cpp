@@ -130,14 +130,16 @@ std::optional<Frames::Index> Frames::find(Place place) const {
 }
 
 void Frames::insert(Index frame, Place place, State state) {
+    tell(frame, false);
     const Key key = key_of(place);
     const u32 first = std::exchange(buckets_[key.bucket], frame + 1);
     put(frame, next_field_, first == 0 ? u64{key.bucket} << 1 | 1 : u64{first - 1} << 1);
     put(frame, tag_field_, key.tag);
-    set_state(frame, state);
+    put(frame, state_field, static_cast<u64>(state));
 }
 
 void Frames::remove(Index frame) {
+    tell(frame, false);
     const u64 word = entry(frame);
     u32& first = buckets_[bucket_of(frame)];
     if (first - 1 == frame) {
@@ -149,7 +151,7 @@ void Frames::remove(Index frame) {
         }
         put(before, next_field_, next_field_.get(word));
     }
-    set_state(frame, State::none);
+    put(frame, state_field, static_cast<u64>(State::none));
 }
 
 } // namespace uw::cache

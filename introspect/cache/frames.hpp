@@ -62,7 +62,10 @@ public:
 
     // These three need a state other than `none`, and `set_state` keeps it so.
     Place place(Index frame) const;
-    void set_state(Index frame, State state) { put(frame, state_field, static_cast<u64>(state)); }
+    void set_state(Index frame, State state) {
+        tell(frame, false);
+        put(frame, state_field, static_cast<u64>(state));
+    }
     void remove(Index frame);
 
     // No frame may have the place, and the frame must have none.
@@ -71,7 +74,20 @@ public:
 
     // A flag that has nothing to do with the rest.
     bool is_marked(Index frame) const { return mark_field.get(entry(frame)) != 0; }
-    void mark(Index frame, bool on) { put(frame, mark_field, on ? 1 : 0); }
+    void mark(Index frame, bool on) {
+        tell(frame, on != is_marked(frame));
+        put(frame, mark_field, on ? 1 : 0);
+    }
+
+    // Hears of each change to a frame beforehand, but for `clear`.
+    class Witness {
+    public:
+        virtual void before_change(Index frame, bool of_mark) = 0;
+
+    protected:
+        ~Witness() = default;
+    };
+    void set_witness(Witness* witness) { witness_ = witness; }
 
 private:
     static constexpr size_t entry_size = 6;
@@ -89,9 +105,15 @@ private:
     u32 scramble(u64 tag) const;
     u32 bucket_of(Index frame) const;
     u64 entry(Index frame) const;
+    void tell(Index frame, bool of_mark) {
+        if (witness_ != nullptr) [[unlikely]] {
+            witness_->before_change(frame, of_mark);
+        }
+    }
     void put(Index frame, BitField field, u64 value);
 
     StaticVector<Range, MemoryMap::max_guest_banks> banks_; // The largest first.
+    Witness* witness_ = nullptr;
     Index size_ = 0;
     u64 seed_;
     unsigned bucket_bits_ = 0;

@@ -67,6 +67,34 @@ void Inference::forget_all() {
     unsettled_ = 0;
 }
 
+// A bitmap that has moved is lost, until the guest next reads or writes it.
+void Inference::recall(History& history, size_t moment) {
+    const auto release = [&](const History::Past& past) {
+        if (past.has_mark_changed) {
+            frames_.mark(past.frame, false);
+        }
+        if (frames_.state(past.frame) != State::none) {
+            drop(past.frame);
+        }
+    };
+    const auto restore = [&](const History::Past& past) {
+        if (!is_watched(past.state)) {
+            unwatch(past.frame);
+        } else if (!watches_.add_watch(watch_, page_at(frames_.page_of(past.frame)))) {
+            return;
+        }
+        if (past.state != State::none) {
+            frames_.insert(past.frame, past.place, past.state);
+            unsettled_ += is_unsettled(past.state) ? 1 : 0;
+        }
+    };
+    history.recall(moment, release, restore);
+    watches_.publish();
+    liveness_.lose_unmarked();
+    copies_.clear();
+    step_.reset();
+}
+
 void Inference::evict(CpuId cpu, Index frame, Cause cause) {
     const Place place = frames_.place(frame);
     const auto copy = copies_.copy_of(frame);

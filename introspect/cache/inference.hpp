@@ -7,6 +7,7 @@
 
 #include "introspect/cache/copies.hpp"
 #include "introspect/cache/first_write.hpp"
+#include "introspect/cache/history.hpp"
 #include "introspect/cache/liveness.hpp"
 #include "introspect/cache/runs.hpp"
 
@@ -41,6 +42,9 @@ public:
     void age(CpuId cpu, u32 parts);
 
     void forget_all();
+
+    // Gives each frame the place that it had at a moment which the history knows.
+    void recall(History& history, size_t moment);
 
 private:
     using Index = Frames::Index;

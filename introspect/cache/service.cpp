@@ -17,7 +17,8 @@ static_assert(disk::Disks::max_devices <= bit(Frames::device_bits));
 CacheService::Parts::Parts(Hypervisor& hypervisor, Sink& sink, Listener& listener, Lives& lives)
     : frames(hypervisor.map, hypervisor.boot.boot_id), runs(sink),
       survey(volumes, hypervisor.pool, listener), swap(lives),
-      inference(hypervisor.memory, hypervisor.watches, frames, volumes, runs, swap) {}
+      inference(hypervisor.memory, hypervisor.watches, frames, volumes, runs, swap),
+      history(frames, hypervisor.pool) {}
 
 u64 CacheService::pages_needed(u64 ram_size) const {
     return pages_for(sizeof(Parts)) + Frames::pages_needed(ram_size);
@@ -45,17 +46,46 @@ void CacheService::begin() {
 
 void CacheService::stop() {
     hypervisor_->disks.leave(disk::Stage::inspect);
-    parts_->survey.abandon();
+    abandon_survey();
     while (!parts_->held.empty()) {
         hypervisor_->disks.release(*parts_->held.pop_back(), disk::Verdict::pass);
     }
     flush(boot_cpu);
+    forget_all();
+}
+
+void CacheService::forget_all() {
+    parts_->history.lose_all();
     parts_->inference.forget_all();
     for (Volume& volume : parts_->volumes) {
         volume.forget(hypervisor_->pool);
     }
     parts_->swap.clear();
     surveyed_ = 0;
+}
+
+bool CacheService::remember(size_t moment) {
+    const Locked locked(lock_);
+    parts_->history.remember(moment);
+    return true;
+}
+
+// No request is held by now. The disks go back too, so each is surveyed again.
+void CacheService::recall(size_t moment) {
+    const Locked disks(hypervisor_->disks.lock);
+    const Locked locked(lock_);
+    if (parts_->history.knows(moment)) {
+        parts_->inference.recall(parts_->history, moment);
+        parts_->swap.clear();
+        surveyed_ = 0;
+    } else {
+        forget_all();
+    }
+}
+
+void CacheService::forget(size_t moment) {
+    const Locked locked(lock_);
+    parts_->history.forget(moment);
 }
 
 void CacheService::keep_house() {
@@ -100,7 +130,7 @@ void CacheService::ended(CpuId cpu, const disk::Request& request, bool succeeded
         const bool was_surveying = found == held.begin();
         held.remove(*found);
         if (was_surveying) {
-            parts_->survey.abandon();
+            abandon_survey();
             begin_survey();
         }
         return;
@@ -114,6 +144,11 @@ void CacheService::ended(CpuId cpu, const disk::Request& request, bool succeeded
         hypervisor_->reporter.alert(cpu, AlertKind::unsupported,
                                     "the pool is full, so `cache` misses evictions: raise `pool`");
     }
+}
+
+void CacheService::abandon_survey() {
+    parts_->survey.abandon();
+    parts_->is_read_wanted = false;
 }
 
 // Starts on the first request that is held, if any is.
@@ -131,15 +166,27 @@ void CacheService::begin_survey() {
 }
 
 void CacheService::continue_survey() {
+    if (std::exchange(parts_->is_reading, true)) {
+        return;
+    }
     const Range wanted = parts_->survey.wanted();
     const auto buffer = std::span{parts_->buffer}.first(wanted.size * disk::sector_size);
-    disk::Disks::read(*parts_->held[0], {wanted.start, buffer, this});
+    parts_->read = {disk::OwnRequest::Kind::read, parts_->held[0]->device, wanted.start, buffer,
+                    this};
+    parts_->is_read_wanted = true;
+    hypervisor_->disks.read_as_guest(parts_->read);
 }
 
-void CacheService::own_read_ended(bool succeeded) {
+void CacheService::own_request_ended(bool succeeded) {
     const Locked locked(lock_);
     Survey& survey = parts_->survey;
-    survey.take({parts_->buffer.data(), succeeded ? survey.wanted().size * disk::sector_size : 0});
+    parts_->is_reading = false;
+    if (parts_->held.empty()) {
+        return;
+    }
+    if (std::exchange(parts_->is_read_wanted, false)) {
+        survey.take(succeeded ? parts_->read.buffer : Bytes{});
+    }
     if (survey.wanted().size != 0) {
         continue_survey();
     } else {

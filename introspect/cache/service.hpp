@@ -10,7 +10,7 @@ namespace uw::cache {
 
 class CacheService final : public Service,
                            disk::Client,
-                           disk::OwnRead::Reader,
+                           disk::OwnRequest::Owner,
                            PageWatcher,
                            Runs::Sink,
                            Survey::Listener,
@@ -25,6 +25,9 @@ public:
     void begin() override;
     void stop() override;
     void keep_house() override;
+    bool remember(size_t moment) override;
+    void recall(size_t moment) override;
+    void forget(size_t moment) override;
     void flush(CpuId cpu) override;
 
 private:
@@ -37,15 +40,22 @@ private:
         Survey survey;
         SwapOwners swap;
         Inference inference;
+        History history;
 
         // Until their disks have been surveyed. The first is the one whose turn it is.
         StaticVector<disk::Request*, disk::Disks::max_requests> held;
+
+        // A survey that is abandoned may have left its read at the disk, and the next waits for
+        // that.
+        disk::OwnRequest read;
+        bool is_reading = false;
+        bool is_read_wanted = false;
         std::array<u8, page_size> buffer{};
     };
 
     disk::Verdict submitted(disk::Request& request) override;
     void ended(CpuId cpu, const disk::Request& request, bool succeeded) override;
-    void own_read_ended(bool succeeded) override;
+    void own_request_ended(bool succeeded) override;
     Verdict before_access(CpuId cpu, Physical address, Access access, Origin origin) override;
     void after_write(CpuId cpu, Physical page) override;
     void take(CpuId cpu, const Runs::Run& run) override;
@@ -54,6 +64,8 @@ private:
     bool has_exited(SwapOwners::Process process) override;
 
     bool is_surveyed(u32 device) const { return (surveyed_ & bit(device)) != 0; }
+    void forget_all();
+    void abandon_survey();
     void begin_survey();
     void continue_survey();
 

@@ -45,6 +45,15 @@ void HiddenService::stop() {
     hearing_ = {};
 }
 
+// The reporter's next list follows one that is older than the last, so the comparing starts anew.
+void HiddenService::recall(size_t) {
+    parts_->inflation.end("rollback");
+    const Locked locked(lock_);
+    parts_->roster.clear();
+    parts_->report.clear();
+    hearing_ = {};
+}
+
 // At fixed times the samples would keep step with the guest's scheduler, and meet the same
 // processes.
 void HiddenService::look(Cpu& cpu) {

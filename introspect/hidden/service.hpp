@@ -22,6 +22,7 @@ public:
     Outcome obey(Order& order) override;
     void host_gone() override { parts_->inflation.end("host"); }
     void keep_house() override;
+    void recall(size_t moment) override;
     std::optional<u32> take_hypercall(Cpu& cpu, u64 call) override;
 
     void root_loaded(Cpu& cpu, u64) override { look(cpu, Inflater::Occasion::arrival); }

@@ -15,6 +15,7 @@ public:
     void stop() override;
     Outcome obey(Order& order) override;
     void host_gone() override;
+    void recall(size_t) override { watchpoints_->forget_steps(); }
     void join(Cpu& cpu) override;
     void leave(Cpu& cpu) override;
     bool take_breakpoint(Cpu& cpu) override { return breakpoints_->take(cpu); }

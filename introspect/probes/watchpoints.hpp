@@ -31,6 +31,7 @@ public:
     void remove(Listener& listener);
 
     void stepped(Cpu& cpu);
+    void forget_steps() { std::ranges::fill(states_, CpuState{}); }
 
 private:
     using Bytes = std::array<u8, max_size>;

@@ -60,17 +60,19 @@ void ProcessService::sample(Cpu& cpu) {
     tracker_->sample(cpu.id(), vcpu.paging(), vcpu.privilege() == x86::user_privilege);
 }
 
-void ProcessService::started(CpuId cpu, const Space& space) {
-    hypervisor_->reporter.emit(
-        cpu, eventlog::ProcessStart{.space = space.id, .root = space.first.root.value});
+void ProcessService::report_start(CpuId cpu, const Space& space, bool by_rollback) {
+    hypervisor_->reporter.emit(cpu, eventlog::ProcessStart{.space = space.id,
+                                                           .root = space.first.root.value,
+                                                           .rollback = by_rollback});
 }
 
-void ProcessService::ended(CpuId cpu, const Space& space) {
+void ProcessService::report_exit(CpuId cpu, const Space& space, bool by_rollback) {
     hypervisor_->reporter.emit(
         cpu, eventlog::ProcessExit{.space = space.id,
                                    .root = space.first.root.value,
                                    .cpu_time = hypervisor_->clock.to_nanoseconds(space.cpu_time),
-                                   .switches = space.switches});
+                                   .switches = space.switches,
+                                   .rollback = by_rollback});
 }
 
 void ProcessService::lost_track(CpuId cpu, Physical root) {

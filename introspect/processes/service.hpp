@@ -14,6 +14,9 @@ public:
     void begin() override { is_on_ = true; }
     void stop() override;
     Outcome obey(Order& order) override { return order.offer<orders::Spaces>(*this); }
+    bool remember(size_t moment) override { return tracker_->remember(moment); }
+    void recall(size_t moment) override { tracker_->recall(moment); }
+    void forget(size_t moment) override { tracker_->forget(moment); }
     void join(Cpu& cpu) override;
     void leave(Cpu& cpu) override;
     void root_loaded(Cpu& cpu, u64 operand) override;
@@ -27,8 +30,12 @@ public:
     Tracker& tracker() { return *tracker_; }
 
 private:
-    void started(CpuId cpu, const Space& space) override;
-    void ended(CpuId cpu, const Space& space) override;
+    void started(CpuId cpu, const Space& space) override { report_start(cpu, space, false); }
+    void ended(CpuId cpu, const Space& space) override { report_exit(cpu, space, false); }
+    void undone(const Space& space) override { report_exit(boot_cpu, space, true); }
+    void revived(const Space& space) override { report_start(boot_cpu, space, true); }
+    void report_start(CpuId cpu, const Space& space, bool by_rollback);
+    void report_exit(CpuId cpu, const Space& space, bool by_rollback);
     void lost_track(CpuId cpu, Physical root) override;
     Ticks busy_time(CpuId cpu) const override;
 

@@ -57,6 +57,20 @@ public:
         return space;
     }
 
+    Space* add_copy(const Space& original) {
+        Space* space = add(original.first.root);
+        if (space != nullptr) {
+            const Space links = std::exchange(*space, original);
+            space->first = links.first;
+            space->older = links.older;
+            space->younger = nullptr;
+            if (original.has_twin()) {
+                add_twin(*space, original.second.root);
+            }
+        }
+        return space;
+    }
+
     void add_twin(Space& space, Physical root) { insert(space, space.second, root); }
 
     void remove(Space& space) {

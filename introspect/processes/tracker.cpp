@@ -113,6 +113,9 @@ size_t Tracker::list(size_t cursor, Listing& listing) {
 }
 
 void Tracker::forget_all() {
+    for (size_t moment = 0; moment < moments_.size(); ++moment) {
+        forget(moment);
+    }
     const Locked locked(lock_);
     std::ranges::fill(cpus_, CpuState{});
     while (Space* space = spaces_.oldest()) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "hv/cpu/vcpu.hpp"
+#include "hv/service.hpp"
 #include "introspect/processes/space_table.hpp"
 
 namespace uw::processes {
@@ -17,6 +18,10 @@ public:
     virtual void started(CpuId cpu, const Space& space) = 0;
     virtual void ended(CpuId cpu, const Space& space) = 0;
     virtual void lost_track(CpuId cpu, Physical root) = 0;
+
+    // For `recall`.
+    virtual void undone(const Space&) {}
+    virtual void revived(const Space&) {}
 
     virtual Ticks busy_time(CpuId cpu) const = 0;
 
@@ -38,7 +43,8 @@ public:
 
     Tracker(const GuestMemory& memory, PageWatches& watches, PagePool& pool, Observer& observer,
             std::span<CpuState> cpus)
-        : memory_(memory), watches_(watches), observer_(observer), cpus_(cpus), spaces_(pool) {}
+        : memory_(memory), watches_(watches), observer_(observer), cpus_(cpus), spaces_(pool),
+          copies_(pool, &PagePool::borrow_page) {}
 
     [[nodiscard]] bool start();
 
@@ -83,6 +89,11 @@ public:
     // Drops all spaces, and tells the observer nothing.
     void forget_all();
 
+    // As for a Service. After `recall`, each CPU must tell which root it has.
+    [[nodiscard]] bool remember(size_t moment);
+    void recall(size_t moment);
+    void forget(size_t moment);
+
 private:
     void after_write(CpuId cpu, Physical page) override;
 
@@ -100,6 +111,9 @@ private:
     std::span<CpuState> cpus_;
     u64 last_id_ = 0;
     SpaceTable spaces_;
+    Slab<Space> copies_;
+    std::array<Space*, Service::most_moments>
+        moments_{}; // The oldest copy of each, which leads to the rest.
 };
 
 } // namespace uw::processes

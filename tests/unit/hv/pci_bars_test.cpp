@@ -36,7 +36,7 @@ struct PciBars : testing::Test, pci::Function {
     }
 
     bool guest_writes(u8 offset, u32 value, unsigned size = 4) {
-        return PciBarRules(our_memory, our_ports).write(*this, offset, value, size);
+        return PciBarRules({{}, our_memory}, our_ports).write(*this, offset, value, size);
     }
 };
 

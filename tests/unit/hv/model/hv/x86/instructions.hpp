@@ -24,6 +24,7 @@ inline void write_back_caches() {}
 // A test that needs ports defines these.
 u32 in(u16 port, unsigned size = 1);
 void in_words(u16 port, std::span<u8> bytes);
+void out_words(u16 port, std::span<const u8> bytes);
 void out(u16 port, u32 value, unsigned size = 1);
 
 } // namespace uw::x86

@@ -1,0 +1,45 @@
+// The state of the CPUs and the devices at one checkpoint. All of it is for the boot CPU, while the
+// guest is paused.
+#pragma once
+
+#include "hv/devices/com_ports.hpp"
+#include "hv/hypervisor.hpp"
+
+namespace uw::cow {
+
+// Whether every CPU has come to rest in the pause, or is not started.
+bool have_cpus_stopped(Hypervisor& hypervisor);
+
+// Whether no interrupt is in service anywhere.
+bool are_interrupts_quiet(Hypervisor& hypervisor);
+
+class Snapshot {
+public:
+    // False if memory ran out.
+    [[nodiscard]] bool prepare(Hypervisor& hypervisor);
+
+    // At a quiet point.
+    void save();
+
+    const Cpu::State& cpu(CpuId id) const { return cpus_[id]; }
+
+    // The steps back, in their order. The disks must settle between the first and the third.
+    void silence_devices();
+    bool start_cpus(); // Those that the guest has stopped since. False until they have.
+    void silence_cpus();
+    void restore();
+
+private:
+    template <class Work>
+    void on_each_cpu(Work work);
+
+    Hypervisor* hypervisor_ = nullptr;
+    std::span<Cpu::State> cpus_;
+    PlatformTimers::State timers_;
+    InterruptControllers::State interrupts_;
+    PciGuard::State pci_;
+    ComPorts com_ports_;
+    std::array<disk::Mediator::State, disk::Disks::max_devices> disks_{};
+};
+
+} // namespace uw::cow
