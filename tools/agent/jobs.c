@@ -40,6 +40,15 @@ bool jobs_running(void) {
     return false;
 }
 
+bool jobs_have(uint32_t number) {
+    for (const struct job* job = jobs; job < jobs + MAX_JOBS; job++) {
+        if (job->pid != 0 && job->number == number) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static char** split_arguments(const struct message* request) {
     // There are no more arguments than bytes, and calloc leaves the unused part untouched.
     char** argv = calloc(request->size + 1, sizeof *argv);

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 bool jobs_running(void);
+bool jobs_have(uint32_t number);
 
 // Output pipes are added to the epoll set `events`, with their descriptor as the data.
 void jobs_start(const struct message* request, int events);

@@ -38,6 +38,12 @@ static void handle_message(const struct message* message) {
     case MESSAGE_KILL:
         jobs_kill(message->job);
         break;
+    case MESSAGE_ASK:
+        pace_set(jobs_running()); // The emulator's pace has not gone back with us.
+        if (!jobs_have(message->job)) {
+            wire_send(MESSAGE_GONE, message->job, NULL, 0);
+        }
+        break;
     case MESSAGE_POWER_OFF:
         shut_down(RB_POWER_OFF);
     case MESSAGE_REBOOT:

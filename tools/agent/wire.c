@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum { SLIP_END = 0xc0, SLIP_ESCAPE = 0xdb, SLIP_ESCAPED_END = 0xdc, SLIP_ESCAPED_ESCAPE = 0xdd };
-enum { HEADER_SIZE = 1 + sizeof(uint32_t) };
+enum { HEADER_SIZE = 1 + sizeof(uint32_t), CHECKSUM_SIZE = sizeof(uint32_t) };
 
 static int port = -1;
 
@@ -27,6 +27,19 @@ int wire_open(const char* device) {
     return port;
 }
 
+// RFC 1950, section 8.2.
+static bool is_intact(const char* frame, size_t size) {
+    enum { MODULUS = 65521 };
+    uint32_t low = 1;
+    uint32_t high = 0;
+    for (size_t i = 0; i < size; i++) {
+        low = (low + (uint8_t)frame[i]) % MODULUS;
+        high = (high + low) % MODULUS;
+    }
+    const uint32_t checksum = high << 16 | low;
+    return memcmp(frame + size, &checksum, sizeof checksum) == 0;
+}
+
 static void deliver(char* frame, size_t size, void (*handle)(const struct message*)) {
     struct message message = {
         .kind = (unsigned char)frame[0],
@@ -38,7 +51,7 @@ static void deliver(char* frame, size_t size, void (*handle)(const struct messag
 }
 
 void wire_receive(void (*handle)(const struct message*)) {
-    static char frame[HEADER_SIZE + WIRE_MAX_RECEIVED];
+    static char frame[HEADER_SIZE + WIRE_MAX_RECEIVED + CHECKSUM_SIZE];
     static size_t size;
     static bool escaped;
 
@@ -47,8 +60,9 @@ void wire_receive(void (*handle)(const struct message*)) {
     for (ssize_t i = 0; i < count; i++) {
         uint8_t byte = bytes[i];
         if (byte == SLIP_END) {
-            if (size >= HEADER_SIZE && size <= sizeof frame) {
-                deliver(frame, size, handle);
+            if (size >= HEADER_SIZE + CHECKSUM_SIZE && size <= sizeof frame &&
+                is_intact(frame, size - CHECKSUM_SIZE)) {
+                deliver(frame, size - CHECKSUM_SIZE, handle);
             }
             size = 0;
         } else if (byte != SLIP_ESCAPE) {

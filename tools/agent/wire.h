@@ -1,7 +1,8 @@
 // Messages to and from the host. The other end is tools/underwatch/emulator/agent_wire.py.
 //
 // A message is a kind (one byte), a job number (four bytes, little-endian) and a payload. SLIP
-// (RFC 1055) frames it, so that the two ends find each other again after the machine restarts.
+// (RFC 1055) frames it, so that the two ends find each other again after the machine restarts. One
+// from the host ends with its Adler-32, since a rollback can cut a piece out of it.
 #pragma once
 
 #include <stddef.h>
@@ -11,12 +12,14 @@ enum message_kind {
     // From the host.
     MESSAGE_RUN = 'X', // the arguments, each ending in a zero byte
     MESSAGE_KILL = 'K',
+    MESSAGE_ASK = 'A', // after a rollback: whether the job is still there
     MESSAGE_POWER_OFF = 'P',
     MESSAGE_REBOOT = 'B',
     // To the host.
     MESSAGE_READY = 'R',
     MESSAGE_STDOUT = 'O',
     MESSAGE_STDERR = 'E',
+    MESSAGE_GONE = 'G',   // the answer, if it is not
     MESSAGE_STATUS = 'S', // one byte, as a shell would give it
 };
 

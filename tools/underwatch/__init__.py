@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from underwatch.attachment import Attachment, attach
     from underwatch.cache import estimate_working_set, simulate_cache
+    from underwatch.checkpoints import Checkpoint
     from underwatch.emulator.agent import CommandError, Result
     from underwatch.emulator.errors import MachineError, MachineTimeoutError
     from underwatch.errors import UnderwatchError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Attachment",
+    "Checkpoint",
     "CommandError",
     "Connection",
     "Event",
@@ -53,6 +55,7 @@ _HOMES = (
     "guest",
     "hidden",
     "cache",
+    "checkpoints",
     "sockets",
     "machine",
 )

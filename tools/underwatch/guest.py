@@ -18,6 +18,7 @@ from underwatch.orders.table import Fields, enumeration
 from underwatch.spaces import Space
 
 if TYPE_CHECKING:
+    from underwatch.checkpoints import Checkpoint, Diff, Outcome, State
     from underwatch.debug import Debugger, GdbServer
     from underwatch.hidden import Report
     from underwatch.linux import Kernel
@@ -68,6 +69,7 @@ class Guest(ABC):
         """What `underwatch status --json` prints."""
         info, counters = self.info, self.order("status")
         ram = self.memory_map()
+        checkpoints = self.checkpoints() if "checkpoints" in counters["on"] else None
         return {
             "version": info.version,
             "machine": info.machine,
@@ -78,6 +80,8 @@ class Guest(ABC):
             "services_off": counters.pop("off"),
             "ram": [{"address": hex(part.start), "size": len(part)} for part in ram],
             "baud": info.baud,
+            "checkpoints": checkpoints.open if checkpoints else [],
+            "impasse": checkpoints and checkpoints.impasse,
             **counters,
         }
 
@@ -231,6 +235,37 @@ class Guest(ABC):
         from underwatch.dump import dump_process
 
         return dump_process(self, path, **options)
+
+    def checkpoint(
+        self, *, network: bool = False, switch_off: bool = False, sync: bool = False
+    ) -> "Checkpoint":
+        """Takes one of the whole machine: see docs/checkpoints.md. `with` undoes its block."""
+        from underwatch.checkpoints.checkpoint import take
+
+        return take(self, network, switch_off, sync)
+
+    def checkpoints(self) -> "State":
+        from underwatch.checkpoints.checkpoint import state
+
+        return state(self)
+
+    def rollback(self, *, end: bool = False) -> "Outcome":
+        """Returns to the newest checkpoint, and keeps it unless `end`."""
+        from underwatch.checkpoints.checkpoint import rollback
+
+        return rollback(self, None, end)
+
+    def commit(self, *, warn: Callable[[str], object] | None = None) -> "Outcome":
+        """Ends the newest checkpoint. `warn` hears beforehand if a power cut could do harm."""
+        from underwatch.checkpoints.checkpoint import commit
+
+        return commit(self, None, warn)
+
+    def diff(self, *, files: bool = True, sync: bool = True) -> "Diff":
+        """What has changed since the newest checkpoint."""
+        from underwatch.checkpoints.checkpoint import newest
+
+        return newest(self).diff(files=files, sync=sync)
 
     def kill(self, **options: Any) -> "Response":
         """Ends the process that `space=` or `pid=` names: see docs/responding.md."""

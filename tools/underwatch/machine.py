@@ -105,6 +105,8 @@ class Machine(LocalGuest):
                 self._progress,
             )
             self._resources.callback(self._owner.close, STOPPED, 0)
+            if self._plan.has_agent:
+                self._observer.interval.agent = self._assembly.agent
             self._wait_for_boot()
             self._resources.callback(self._server.withdraw)
             self._server.publish(self._observer.warn)
@@ -215,7 +217,12 @@ class Machine(LocalGuest):
         agent = self._ready_guest().agent
         boots = agent.boots
         agent.reboot()
-        self._wait(lambda: agent.boots > boots, "the guest came up again", timeout)
+        interval = self._observer.interval
+        self._wait(
+            lambda: agent.boots > boots or (interval.is_open and interval.obstacle),
+            "the guest came up again",
+            timeout,
+        )
         self._ready_guest()
 
     def wait_for(self, type: str, *, timeout: float | None = None, **fields: object) -> Event:
@@ -302,6 +309,8 @@ class Machine(LocalGuest):
         self._check_not_pausing()
         if self._owner.claims.kept.paused:
             raise UnderwatchError("the guest is paused: run `underwatch resume` first")
+        if obstacle := self._observer.interval.obstacle:
+            raise MachineError(obstacle)
         with suppress(UnderwatchError):  # The owner's own thread reports that.
             self._owner.services.prepare(check)
         return self._running

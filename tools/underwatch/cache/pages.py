@@ -15,7 +15,7 @@ Move = Literal["read", "write", "evict", "boot"]
 
 
 class Moves:
-    """Iterate once. `boot` comes with no page, before the moves of each boot."""
+    """Iterate once. `boot` comes with no page, at the start of each boot and at a rollback."""
 
     def __init__(self, events: Iterable[Event]) -> None:
         self._events = events
@@ -26,6 +26,8 @@ class Moves:
         for event in self._events:
             if event.type == "lost":
                 self.lost_events += event.count
+            elif event.type == "rollback" and boot is not None:
+                yield "boot", []
             elif event.type in ("cache.promote", "cache.evict"):
                 if event.boot != boot:
                     boot = event.boot

@@ -1,1 +1,6 @@
-"""Checkpoints of the guest, and what has changed since one."""
+"""Checkpoints of the whole machine: see docs/checkpoints.md."""
+
+from underwatch.checkpoints.checkpoint import Checkpoint, Outcome, State
+from underwatch.checkpoints.diff import Diff
+
+__all__ = ["Checkpoint", "Diff", "Outcome", "State"]

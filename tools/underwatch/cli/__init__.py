@@ -9,6 +9,7 @@ import typer
 
 from underwatch.cli import (
     cache,
+    checkpoints,
     control,
     dump,
     gdbserver,
@@ -41,6 +42,7 @@ _COMMANDS = (
     *(control.enable, control.disable, control.pause, control.resume, control.regs),
     *(memory.read, memory.write, memory.search, memory.hash),
     *(dump.dump, profile.profile, mount.mount, gdbserver.gdbserver),
+    *(checkpoints.checkpoint, checkpoints.rollback, checkpoints.commit, checkpoints.diff),
     *(cache.working_set, cache.cache_sim),
     *(respond.kill, respond.freeze, respond.thaw),
 )

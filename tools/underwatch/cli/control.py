@@ -16,6 +16,11 @@ from underwatch.text import printable
 
 _MIB = 1 << 20
 _REGISTERS_PER_LINE = 3
+_IMPASSES = {
+    "full": "the checkpoint's store is full: run `underwatch rollback` or `commit`",
+    "reset": "the guest tried to reset: run `underwatch rollback`, or `commit` to let it",
+    "half_committed": "a commit failed half way: mend the disk, and run `underwatch commit`",
+}
 
 Services = Annotated[list[str], typer.Argument(metavar="SERVICE...", help="Such as names.")]
 
@@ -48,6 +53,12 @@ def _status_lines(found: dict[str, Any]) -> list[tuple[str, str]]:
             f"on: {', '.join(found['services']) or 'none'}; "
             f"off: {', '.join(found['services_off']) or 'none'}",
         ),
+        *(("interval", _checkpoint_line(each)) for each in found["checkpoints"]),
+        *(
+            [("held", _IMPASSES.get(found["impasse"], found["impasse"]))]
+            if found["impasse"]
+            else []
+        ),
         ("ram", f"{sum(size for _, size in ram) / _MIB:.1f} MiB"),
         *(("", f"{start:#14x} to {start + size - 1:#x}") for start, size in ram),
         (
@@ -65,6 +76,14 @@ def _status_lines(found: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
+def _checkpoint_line(found: dict[str, Any]) -> str:
+    return (
+        f"checkpoint {found['number']}, taken {found['age']:.1f} s ago: "
+        f"{counted(found['pages'], 'page')}, {counted(found['sectors'], 'sector')}, "
+        f"network {'on' if found['network'] else 'off'}"
+    )
+
+
 def pause(socket: SocketOption = None) -> None:
     """Stop every CPU of the guest, until `underwatch resume`."""
     with connect(socket) as guest:
@@ -79,6 +98,8 @@ def resume(socket: SocketOption = None) -> None:
                 "another client, such as a dump or a debugger, keeps the guest paused: "
                 "it runs when that one lets go or ends"
             )
+        if impasse := guest.checkpoints().impasse:
+            raise UnderwatchError(_IMPASSES.get(impasse, impasse))
 
 
 def regs(

@@ -46,6 +46,13 @@ def dump(
     live: Annotated[
         bool, typer.Option("--live", help="Let the guest run. The image is then not consistent.")
     ] = False,
+    checkpoint: Annotated[
+        bool,
+        typer.Option(
+            "--checkpoint",
+            help="Let the guest run, and copy the newest checkpoint, or one taken for the purpose.",
+        ),
+    ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Replace FILE, or a part that cannot be resumed.")
     ] = False,
@@ -60,10 +67,11 @@ def dump(
     After an interruption, the same command resumes a dump of the whole guest.
     """
     whole = space is None and pid is None
-    if not whole and (live or format != "elf"):
+    if not whole and (live or checkpoint or format != "elf"):
+        option = "--live" if live else "--checkpoint" if checkpoint else f"--format {format}"
         raise UnderwatchError(
-            f"{'--live' if live else f'--format {format}'} is for the whole guest, and a process"
-            " is dumped to an ELF core during a pause: leave it out"
+            f"{option} is for the whole guest, and a process is dumped to an ELF core during a"
+            " pause: leave it out"
         )
     console = Console(stderr=True)
     with connect(socket) as guest, closing(StepDisplay(console)) as display:
@@ -76,7 +84,9 @@ def dump(
         }
         try:
             if whole:
-                result = guest.dump(file, format=format, live=live, **options)
+                result = guest.dump(
+                    file, format=format, live=live, checkpoint=checkpoint, **options
+                )
             else:
                 result = guest.dump_process(file, space=space, pid=pid, **options)
         except (KeyboardInterrupt, LinkError, OSError) as error:

@@ -38,9 +38,10 @@ _MIB = 1 << 20
 
 
 def _boot(event: Event) -> str:
+    reserved = event.reserved + event.get("annexed", 0)
     return (
         f"Underwatch {event.version} on {event.machine or 'a machine with no name'}: "
-        f"{counted(event.cpus, 'CPU')}, {event.reserved / _MIB:.1f} MiB reserved, "
+        f"{counted(event.cpus, 'CPU')}, {reserved / _MIB:.1f} MiB reserved, "
         f"services: {', '.join(event.services) or 'none'}"
     )
 
@@ -49,7 +50,13 @@ def _space(event: Event) -> str:
     return f"space {event.space:<5} root {event.root}"
 
 
+def _start(event: Event) -> str:
+    return _space(event) + (" [brought back]" if event.get("rollback") else "")
+
+
 def _exit(event: Event) -> str:
+    if event.get("rollback"):
+        return f"{_space(event)} [undone]"
     switches = "switch" if event.switches == 1 else "switches"
     return f"{_space(event):<28} {event.cpu_time * 1000:9.3f} ms CPU {event.switches:5} {switches}"
 
@@ -113,13 +120,18 @@ def _volume(event: Event) -> str:
     return f"device {event.device} from sector {event.sector}: {event.content}{limits}"
 
 
+def _interval(event: Event) -> str:
+    amount = f"{counted(event.pages, 'page')}, {counted(event.sectors, 'sector')}"
+    return f"checkpoint {event.number}: {amount}; {event.depth} open"
+
+
 def _fields(event: Event) -> str:
     return "  ".join(f"{key} {value}" for key, value in event.items() if key not in _COMMON_FIELDS)
 
 
 _DESCRIBERS: dict[str, Callable[[Event], str]] = {
     "boot": _boot,
-    "process.start": _space,
+    "process.start": _start,
     "process.exit": _exit,
     "process.exec": _exec,
     "pause": _pause,
@@ -133,6 +145,9 @@ _DESCRIBERS: dict[str, Callable[[Event], str]] = {
     "inflation": _inflation,
     "disk.io": _disk_io,
     "cache.volume": _volume,
+    "checkpoint": lambda event: f"number {event.number}; {event.depth} open",
+    "rollback": _interval,
+    "commit": _interval,
     "lost": _lost,
     "panic": lambda event: event.reason,
     "shutdown": lambda event: event.cause,

@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from underwatch.checkpoints import Checkpoint
+from underwatch.checkpoints.image import still_image
 from underwatch.dump.copier import Copier
 from underwatch.dump.core import KernelFacts, core_head, origin_of
 from underwatch.dump.formats import FORMATS, Layout, lay_out, lime_headers
@@ -36,6 +38,7 @@ class Dump:
     unverified: int
     link_bytes: int
     warnings: list[str]
+    checkpoint: bool = False
 
 
 def dump(
@@ -44,6 +47,7 @@ def dump(
     *,
     format: str = "elf",
     live: bool = False,
+    checkpoint: bool = False,
     force: bool = False,
     vmlinuz: AnyPath | None = None,
     progress: Callable[[str], None] | None = None,
@@ -51,22 +55,27 @@ def dump(
 ) -> Dump:
     """Copies the guest's RAM to `path`, or goes on with an interrupted copy to it.
 
-    The guest is paused meanwhile, unless `live`. `progress` is told of each long step, and
-    `on_copied` of the bytes that are done and the bytes in all.
+    The guest is paused meanwhile, unless `live` or `checkpoint`. `progress` is told of each long
+    step, and `on_copied` of the bytes that are done and the bytes in all.
     """
     if format not in FORMATS:
         raise UnderwatchError(f"there is no format {format!r}: choose from {', '.join(FORMATS)}")
+    if live and checkpoint:
+        raise UnderwatchError("--live and --checkpoint are two ways to let the guest run: drop one")
     check_vmlinuz(vmlinuz)
     progress = progress or (lambda step: None)
     target, info, link_before = Path(os.path.realpath(path)), guest.info, link_bytes(guest)
     layout = lay_out(format, guest.memory_map(), info.cpus)
     with PartialDump(target, layout, info.boot, force) as partial:
-        copier = Copier(guest.physical, partial.fd, live)
-        job = _Job(guest, layout, copier, live, vmlinuz, progress, on_copied or (lambda *_: None))
+        copier = None
         try:
-            headers = job.run(info.boot)
+            with still_image(guest) if checkpoint else nullcontext(guest) as source:
+                copier = Copier(source.physical, partial.fd, live)
+                on_copied = on_copied or (lambda *_: None)
+                job = _Job(guest, source, layout, copier, live, vmlinuz, progress, on_copied)
+                headers = job.run(info.boot)
         except BaseException:
-            if not (partial.resumed or copier.fetched):
+            if not (partial.resumed or (copier and copier.fetched)):
                 partial.discard()
             raise
         spent = link_bytes(guest) - link_before
@@ -86,12 +95,14 @@ def dump(
         unverified=job.unverified,
         link_bytes=spent,
         warnings=job.warnings,
+        checkpoint=checkpoint,
     )
 
 
 @dataclass
 class _Job:
     guest: Guest
+    source: Guest | Checkpoint
     layout: Layout
     copier: Copier
     live: bool
@@ -101,10 +112,10 @@ class _Job:
 
     def run(self, boot: str) -> dict[int, bytes]:
         """Fills the file, and returns its headers by their offsets."""
-        lapses = 0
+        lapses, pauses = 0, self.source is self.guest and not self.live
         while True:
             try:
-                with nullcontext() if self.live else self.guest.paused():
+                with self.guest.paused() if pauses else nullcontext():
                     headers = self._attempt()
             except LapsedError:
                 self._check_boot(boot)
@@ -143,7 +154,7 @@ class _Job:
 
     def _registers(self, cpu: int) -> dict[str, int]:
         try:
-            return self.guest.registers(cpu)
+            return self.source.registers(cpu)
         except OrderError as error:
             if error.outcome != "not_started":
                 raise

@@ -81,6 +81,8 @@ class _Job:
     def take(self, message: Message) -> None:
         if message.kind is Kind.STATUS:
             self.outcome = self._output.result(message.payload[0])
+        elif message.kind is Kind.GONE:
+            self.outcome = MachineError("a rollback undid the command before it ended")
         else:
             self._output.take(message.kind.name.lower(), message.payload)
 
@@ -95,14 +97,20 @@ class Agent:
         self._decoder = Decoder()
         self._numbers = itertools.count(1)
         self._jobs: dict[int, _Job] = {}
+        self._is_catching_up = False
         self.boots = 0
+        self.is_in_interval = False
+        """A rollback can cut a message, and its event may come after the pieces."""
 
     def receive(self, data: bytes) -> None:
         for message in self._decoder.feed(data):
             if message is None:
-                self._fail_all("the guest garbled its agent's messages: leave /dev/ttyS3 alone")
+                if not (self.is_in_interval or self._is_catching_up):
+                    self.fail_all("the guest garbled its agent's messages: leave /dev/ttyS3 alone")
+            elif message == Message(Kind.GONE):
+                self._is_catching_up = False
             elif message.kind is Kind.READY:
-                self._fail_all("the guest restarted before the command ended")
+                self.fail_all("the guest restarted before the command ended")
                 self.boots += 1
                 self._on_ready()
             elif (job := self._jobs.get(message.job)) and job.outcome is None:
@@ -113,7 +121,13 @@ class Agent:
         with self._monitor.changed:
             self._monitor.changed.notify_all()
 
-    def _fail_all(self, reason: str) -> None:
+    def catch_up(self) -> None:
+        """After a rollback. A command from before the checkpoint goes on, and any other fails."""
+        self._is_catching_up = True
+        for job in (*self._jobs.copy(), 0):  # There is no job 0, so that one is always answered.
+            self._send(encode(Message(Kind.ASK, job)))
+
+    def fail_all(self, reason: str) -> None:
         for job in self._jobs.copy().values():
             job.outcome = job.outcome or MachineError(reason)
 

@@ -2,6 +2,7 @@
 
 import enum
 import struct
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,16 +17,19 @@ MAX_FRAME = 2 * (HEADER.size + MAX_FROM_GUEST)
 class Kind(bytes, enum.Enum):
     RUN = b"X"
     KILL = b"K"
+    ASK = b"A"
     POWER_OFF = b"P"
     REBOOT = b"B"
     READY = b"R"
     STDOUT = b"O"
     STDERR = b"E"
+    GONE = b"G"
     STATUS = b"S"
 
 
 PAYLOAD_SIZES_FROM_GUEST: dict[bytes, range] = {
     Kind.READY.value: range(1),
+    Kind.GONE.value: range(1),
     Kind.STDOUT.value: range(MAX_FROM_GUEST + 1),
     Kind.STDERR.value: range(MAX_FROM_GUEST + 1),
     Kind.STATUS.value: range(1, 2),
@@ -40,6 +44,8 @@ class Message(NamedTuple):
 
 def encode(message: Message) -> bytes:
     body = HEADER.pack(message.kind.value, message.job) + message.payload
+    if message.kind.value not in PAYLOAD_SIZES_FROM_GUEST:
+        body += zlib.adler32(body).to_bytes(4, "little")
     return END + body.replace(ESCAPE, ESCAPED_ESCAPE).replace(END, ESCAPED_END) + END
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from underwatch.emulator.errors import MachineError
+from underwatch.emulator.interval import Interval
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.transcript import Transcript
 from underwatch.log import Event, Notice
@@ -33,6 +34,7 @@ class Observer:
         self.console = Transcript()
         self.link = Transcript()
         self.history = History(monitor.changed)
+        self.interval = Interval(monitor)
         self.heartbeats = 0
         self.news = 0
         """Counts the events that an idle machine would not send."""
@@ -64,6 +66,7 @@ class Observer:
         with self._monitor.changed:
             self.history.add(events)
             for event in events:
+                self.interval.hear(event)
                 self.watched |= event.type == "boot"
                 self.heartbeats += event.type == "heartbeat"
                 self.news += event.type not in PERIODIC_EVENTS
@@ -97,7 +100,7 @@ class Observer:
         if found := AGENT_ERROR.search(line):
             self._fail(f"the guest failed: {found[1]}")
         elif found := KERNEL_PANIC.search(line):
-            self._fail(f"the guest's kernel panicked: {found[1]}; --console FILE keeps its report")
+            self.interval.take_panic(printable(f"the guest's kernel panicked: {found[1]}"))
 
     def _fail(self, reason: str) -> None:
         self._monitor.fail(MachineError(printable(reason)))

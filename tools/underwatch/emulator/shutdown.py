@@ -32,8 +32,10 @@ class Shutdown:
         problems = self._collect()
         if self._monitor.failure:
             self._monitor.linger(lambda: False, LAST_WORDS)
-        elif self._plan.has_agent:
+        elif self._plan.has_agent and not self._observer.interval.obstacle:
             self._power_off()
+        if self._observer.interval.is_open:
+            self._observer.warn("a checkpoint was open, so the disks are as they were then")
         self._drain_link()
         for problem in problems[1:]:
             self._observer.warn(str(problem))
@@ -44,7 +46,7 @@ class Shutdown:
         """One missing file does not cost the others."""
         problems: list[UnderwatchError] = []
         for source, target in self._plan.collections:
-            if self._monitor.failure:
+            if self._monitor.failure or self._observer.interval.obstacle:
                 self._observer.warn(f"{source} was not collected, since the machine failed")
                 continue
             try:
@@ -63,7 +65,9 @@ class Shutdown:
         news = None
         while news != observer.news and time.monotonic() < deadline:
             news = observer.news
-            if monitor.linger(lambda: monitor.failure, self._patience):
+            if monitor.linger(
+                lambda: monitor.failure or observer.interval.obstacle, self._patience
+            ):
                 return
         observer.warn("the guest did not power off, so it was switched off")
 

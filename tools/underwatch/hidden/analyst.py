@@ -50,6 +50,8 @@ class Analyst:
                 self.is_awake = "hidden" in event.get("services", ())
                 if event.type == "boot" or not self.is_awake:
                     self._case = self._make_case()
+            case "rollback":
+                self._case = self._make_case()
             case "census":
                 return self._case_for(event).count(event)
             case "census.mismatch":

@@ -17,13 +17,19 @@ class Lineage:
         self._earlier: dict[int, float] = {}
         self._pids: dict[int, int] = {}
         self._ended: dict[int, tuple[float, int | None]] = {}
+        self._at_checkpoints: dict[int, tuple[dict[int, float], dict[int, int]]] = {}
 
     def note(self, event: Mapping[str, Any]) -> None:
-        if event["type"] not in ("boot", "process.exit", "process.exec"):
+        if event["type"] not in ("boot", "process.exit", "process.exec", "checkpoint", "rollback"):
             return
         if event["boot"] != self._boot:
             self._start(event["boot"])
-        if event["type"] == "process.exit":
+        if event["type"] == "checkpoint":
+            self._at_checkpoints[event["depth"]] = self._earlier.copy(), self._pids.copy()
+        elif event["type"] == "rollback":
+            earlier, pids = self._at_checkpoints.get(event["depth"], ({}, {}))
+            self._earlier, self._pids = earlier.copy(), pids.copy()
+        elif event["type"] == "process.exit":
             space = event["space"]
             seconds = event["cpu_time"] + self._earlier.pop(space, 0.0)
             self._ended[space] = seconds, self._pids.pop(space, None)

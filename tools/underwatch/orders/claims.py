@@ -1,12 +1,15 @@
 """Who keeps the guest paused, and whose probes are in it. It runs when nobody holds it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from underwatch.orders.errors import LapsedError, OrderError
+from underwatch.orders.errors import LapsedError, LinkError, OrderError
 from underwatch.orders.link import Link
 from underwatch.orders.table import Fields
 from underwatch.orders.turns import Check
 
+# Of the pauses that the hypervisor makes itself, and that `resume` does not end.
+OWN_CAUSES = ("checkpoint", "full", "reset")
 _LAPSED = (
     "the guest ran on and lost its probes, because the link was down for longer than the lease "
     "or the machine restarted: start again"
@@ -104,7 +107,7 @@ class Claims:
         state = self._link.order("poll", {})
         if self._runs is not None and (not state["paused"] or state["runs"] != self._runs):
             self._lapse()
-        elif state["paused"]:
+        elif state["paused"] and state["cause"] not in OWN_CAUSES:
             self._runs = state["runs"]
             if state["cause"] in ("breakpoint", "watchpoint") and self._credited != self._runs:
                 self._credited = self._runs
@@ -117,6 +120,17 @@ class Claims:
         answer = self._link.order("step", fields, check)
         self._runs = answer["runs"]
         return answer
+
+    def travel(self, order: str, fields: Fields) -> Fields:
+        """For an order that may let the guest run, or change it, without ending any pause."""
+        self.poll()
+        self._runs = None
+        self._owe_a_look()
+        try:
+            return self._link.order(order, fields)
+        finally:
+            with suppress(LinkError):
+                self.poll()
 
     def add_probe(self, claim: Claim, order: str, fields: Fields) -> Fields:
         session = self._link.session

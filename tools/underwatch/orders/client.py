@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from underwatch.orders.owner import Owner
 
 _STEP_PATIENCE = 10  # seconds
+_EVENT_PATIENCE = 30
 
 
 class Client:
@@ -27,6 +28,7 @@ class Client:
         self._arms_names = arms_names
         self._claim = Claim()
         self._is_closed = False
+        self._image: Fields | None = None  # Names the one that this client has open.
         self.requests: dict[str, Callable[..., Any]] = {
             "info": self._info,
             "order": self._order,
@@ -50,6 +52,9 @@ class Client:
         with self._owner.turns.take(never), suppress(UnderwatchError):
             self._claims.drop(self._claim)
             self._claims.tidy()
+            if image := self._image:
+                self._image = None
+                self._claims.travel("commit", image)
 
     @contextmanager
     def _turn(self, check: Check) -> Iterator[None]:
@@ -86,7 +91,9 @@ class Client:
         """Orders that would change things for other clients are made to respect them."""
         claims, claim = self._claims, self._claim
         if name == "step":
-            return self._step(check, fields)
+            return self._when_alone(check, lambda: claims.step(fields, check))
+        if name in ("checkpoint", "rollback", "commit"):
+            return self._travel(check, name, fields)
         if name == "service" and fields.keys() == {"name", "on"}:
             self._switch(check, [fields["name"]], fields["on"])
             return {}
@@ -108,12 +115,29 @@ class Client:
                 case _:
                     return self._link.order(name, fields, check)
 
-    def _step(self, check: Check, fields: Fields) -> Fields:
+    def _travel(self, check: Check, name: str, fields: Fields) -> Fields:
+        """Returns once the event has come too, so that all who follow the log know."""
+        history, position = self._owner.history, self._owner.history.count
+        answer = self._when_alone(check, lambda: self._claims.travel(name, fields))
+        image = {"number": answer["number"]}
+        if fields.get("image_only") or self._image == image:
+            self._image = image if name == "checkpoint" else None
+            return answer
+        wanted = {"type": "commit" if fields.get("end") else name, **image}.items()
+        deadline = time.monotonic() + _EVENT_PATIENCE
+        with suppress(UnderwatchError):
+            while (left := deadline - time.monotonic()) > 0:
+                events, position = history.wait(position, left, check)
+                if not events or any(wanted <= event.items() for event in events):
+                    break
+        return answer
+
+    def _when_alone(self, check: Check, give: Callable[[], Fields]) -> Fields:
         deadline = time.monotonic() + _STEP_PATIENCE
         while time.monotonic() < deadline:
             with self._verified_turn(check):
                 if not any(other.blocks for other in self._claims.others(self._claim)):
-                    return self._claims.step(fields, check)
+                    return give()
             time.sleep(CHECK_INTERVAL)
         raise OrderError("another client needs the guest to stand still: let it finish", "in_use")
 

@@ -42,6 +42,24 @@ _REASONS = {
     "not_started": "the guest has not started that CPU: choose another",
     "in_use": "another service needs it: disable that one first",
     "unsupported": "the CPU lacks a feature that it needs: use another machine",
+    "no_checkpoint": "no such checkpoint is open, or it is not the newest: see `underwatch status`",
+    "too_deep": "eight checkpoints are open: commit one first",
+    "not_quiet": "the guest stays in an interrupt or a disk command: try again, or roll back",
+    "bus_master": "a device could write memory unseen: pass --switch-off",
+    "impasse": "the guest waits for a rollback or a commit: `underwatch status` says why",
+    "disk_error": "a disk failed, or has no such sector: check the disk",
+}
+
+# Where the general words would mislead.
+_OWN_REASONS = {
+    ("inflate", "refused"): "the settings forbid it: set `inflation = yes`, and boot again",
+    ("service", "in_use"): "another service, a checkpoint or a scratch partition needs it: "
+    "disable or end that first",
+    ("checkpoint", "in_use"): "a dump has an image of the guest open: let it finish",
+    ("checkpoint", "no_memory"): "the pool is full: commit, or raise pool",
+    ("rollback", "impasse"): "a failed commit has changed the disks: commit again",
+    ("rollback", "not_started"): "a CPU that the guest stopped does not start: try again",
+    ("commit", "disk_error"): "a disk failed: mend it, and commit again",
 }
 
 
@@ -49,6 +67,5 @@ def refusal(order: str, outcome: str, service: str = "") -> OrderError:
     if outcome in ("not_present", "not_ram"):
         return NotPresentError(outcome)
     reason = _REASONS.get(outcome, "of an outcome that is new to this release: upgrade underwatch")
-    if (order, outcome) == ("inflate", "refused"):
-        reason = "the settings forbid it: set `inflation = yes`, and boot again"
+    reason = _OWN_REASONS.get((order, outcome), reason)
     return OrderError(f"`{order}` was refused because {reason.format(service=service)}", outcome)

@@ -15,7 +15,9 @@ from underwatch.orders.table import Fields, OrderType, decode, order_type
 from underwatch.orders.turns import CHECK_INTERVAL, Check, never
 
 # These change nothing, so they may be dropped half way.
-_LONG_ORDERS = ("read", "search", "hash", "fetch")
+_LONG_ORDERS = ("read", "search", "hash", "fetch", "read_kept", "hash_kept")
+# These may take as long, but must be seen through.
+_SLOW_ORDERS = ("rollback", "commit")
 _RESTARTED = "the machine restarted or powered off: try again once it is up"
 
 
@@ -109,7 +111,8 @@ class Link:
     def _give(
         self, kind: OrderType, boot: int, fields: Mapping[str, object], check: Check
     ) -> Fields:
-        order, session = Order(boot, kind.encode(fields), kind.name in _LONG_ORDERS), self.session
+        is_long = kind.name in _LONG_ORDERS + _SLOW_ORDERS
+        order, session = Order(boot, kind.encode(fields), is_long), self.session
 
         def check_all() -> None:
             self.check()

@@ -50,6 +50,10 @@ class Owner:
             self.lineage.note(event)
             if event.type == "boot":
                 self.services.note_boot(event.get("services", []))
+            elif event.type == "checkpoint":
+                self.services.note_checkpoint(event.depth)
+            elif event.type == "rollback":
+                self.services.note_rollback(event.depth)
             elif event.type == "heartbeat":
                 self._heard.set()  # An emulator's seconds may be much shorter than ours.
         if self.prepares_at_boot and self.link.boot not in (boot, None):

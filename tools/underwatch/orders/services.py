@@ -24,6 +24,7 @@ SERVICES = {
     "disk": False,
     "cache": False,
     "scheduler": False,
+    "checkpoints": False,
 }
 NEEDS = {
     "names": ("processes", "probes"),
@@ -81,6 +82,7 @@ class _Boot:
     hidden_is_on: bool = False
     compares_views: bool = False
     has_reporter: bool = False
+    had_reporter: dict[int, bool] = field(default_factory=dict)  # By a checkpoint's depth.
 
     def note(self, services: list[str]) -> None:
         self.names_is_on, self.hidden_is_on = "names" in services, "hidden" in services
@@ -112,6 +114,15 @@ class Services:
 
     def note_boot(self, services: list[str]) -> None:
         self._boot.note(services)
+
+    def note_checkpoint(self, depth: int) -> None:
+        self._boot.had_reporter[depth] = self._boot.has_reporter
+
+    def note_rollback(self, depth: int) -> None:
+        boot = self._boot
+        if boot.has_reporter and not boot.had_reporter.get(depth, True):
+            boot.has_reporter = False
+            self.due.set()
 
     def switch(self, names: list[str], on: bool) -> None:
         """The caller must have the turn."""
