@@ -34,6 +34,7 @@ setup: all | run-packages
 demo: setup
 	$(VENV)/bin/underwatch run --cpus 2 --copy scripts/demo.sh:/demo.sh -- sh /demo.sh
 	$(VENV)/bin/underwatch run --enable hidden,names --copy scripts/demo-hidden.sh:/demo.sh -- sh /demo.sh
+	sh scripts/demo-rollback.sh $(VENV)/bin/underwatch
 
 # Hypothesis draws the same examples each time here, and new ones in `test-full`.
 test: setup lint unit-test $(TEST_PROGRAMS)

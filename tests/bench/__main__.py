@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.table import Table
 
-from tests.bench import cache_costs, costs
+from tests.bench import cache_costs, checkpoint_costs, costs
 from tests.boot.guest import BUILD, COMPILER, machine_with_programs, sh
 
 MIB = 1 << 20
@@ -25,6 +25,7 @@ CPUID_LEAVES = (0, 1, 2, 4, 7, 0xD, 0x4000_0000, 0x8000_0001)
 # Of Mbed TLS, whose sources the build has pinned, so that the work is the same each time.
 OBJECTS = "asn1parse.o base64.o chacha20.o md5.o pem.o poly1305.o"
 MAKE = "make -s -B -j2 -f /dev/null -C /tmp/mbedtls/library CFLAGS='-O2 -I../include'"
+FOR_COMPILING = {"package": COMPILER, "copy": [(BUILD / "mbedtls", "/mbedtls")]}
 
 # Brings every file that the compile reads or writes into memory, so that it waits for no disk.
 PREPARE = f"""
@@ -115,17 +116,41 @@ def measure_cache(say):
     ]
 
 
+def measure_checkpoints(say):
+    rows = []
+    for memory in (256, 2560):
+        say(f"checkpoints at {memory} MiB")
+        with machine_with_programs(memory=memory) as machine:
+            found = checkpoint_costs.measure(machine, dirty_mib=memory // 2)
+        whole, each = checkpoint_costs.MAX_CHECKPOINT_TICKS, checkpoint_costs.MAX_TICKS_A_PAGE
+        rows += [
+            Row(f"Checkpoint at {memory} MiB, modelled ticks", found.checkpoint, target=whole),
+            Row("A second, with half of RAM written", found.nested, target=whole),
+            Row("Rollback of half of RAM, ticks a page", found.large_rollback, target=each),
+            Row("Rollback of `true`, ticks a page", found.small_rollback, target=each),
+        ]
+    say("a compile in an interval")
+    with machine_with_programs(memory=1024, **FOR_COMPILING) as machine:
+        outside = compile_cost(machine, native=False)
+        with machine.checkpoint():
+            inside = compile_again(machine)
+    overhead, most = (
+        inside.modelled_ticks / outside.modelled_ticks - 1,
+        checkpoint_costs.MAX_INTERVAL_OVERHEAD,
+    )
+    return [*rows, Row("Compile in an interval, slower in %", 100 * overhead, target=100 * most)]
+
+
 def measure_tracking(say):
-    options = {"package": COMPILER, "copy": [(BUILD / "mbedtls", "/mbedtls")]}
     say("the bare machine, and KVM in it")
-    with costs.machine_to_measure(native=True, **options) as machine:
+    with costs.machine_to_measure(native=True, **FOR_COMPILING) as machine:
         bare_cpuid = [costs.cpuid_ticks(machine, leaf) for leaf in CPUID_LEAVES]
         bare_withheld = costs.bytes_withheld(machine)
         bare = compile_cost(machine, native=True)
         bare_read = costs.ticks_for_a_read(machine)
         kvm_cpuid = [costs.kvm_cpuid_ticks(machine, leaf) for leaf in CPUID_LEAVES]
     say("Underwatch")
-    with costs.machine_to_measure(**options) as machine:
+    with costs.machine_to_measure(**FOR_COMPILING) as machine:
         cpuid = [costs.cpuid_ticks(machine, leaf) for leaf in CPUID_LEAVES]
         exits = costs.exits_for_system_calls(machine)
         reserved, withheld = costs.reserved_bytes(machine), costs.bytes_withheld(machine)
@@ -204,6 +229,7 @@ def main():
         print(f"measuring {step}", file=sys.stderr, flush=True)
 
     rows = measure_tracking(say) + measure_cache(say) + measure_inspection(say)
+    rows += measure_checkpoints(say)
     RESULTS.write_text(json.dumps([row._asdict() for row in rows], indent=2) + "\n")
     Console(width=100).print(table_of(rows))
     return int(any(row.missed for row in rows))

@@ -76,7 +76,8 @@ def test_status_agrees_with_the_guest_and_the_events(machine):
     assert "processes" in status["services"]
     assert before.exits < sum(status["exits"].values()) < after.exits
     assert before.time < status["uptime"] < after.time
-    assert 0 < status["pool_used"] < status["pool_size"] < status["reserved"] == boot.reserved
+    assert 0 < status["pool_used"] < status["pool_size"] < status["reserved"]
+    assert status["reserved"] == boot.reserved + boot.annexed
     assert 0 < status["bytes_received"] < status["bytes_sent"]
     assert f"boot {boot.boot}" in output(machine, "status").decode()
 

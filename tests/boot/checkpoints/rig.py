@@ -1,12 +1,13 @@
 """A guest with a second disk, the load that it runs, and what is compared across a rollback."""
 
 import hashlib
+import itertools
 import re
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from tests.boot.disk.images import MIB, SECTOR, Partition, make_file_system, tool
-from tests.boot.guest import machine_with_programs, sh
+from tests.boot.guest import machine_with_programs, of_type, sh
+from underwatch.checkpoints.views import NOW, kept_disk
 
 SECOND_DISK = 2
 DISK_MIB = 8
@@ -17,11 +18,7 @@ witness disk /witness & witness disk /mnt/witness &
 sleep 0.3
 """
 
-
-class Fingerprint(NamedTuple):
-    ram: list[bytes]
-    registers: list[dict[str, int]]
-    spaces: list[int]
+_serial = itertools.count()
 
 
 def make_disk(folder, size=DISK_MIB):
@@ -37,8 +34,8 @@ def booted(image, append="", **options):
     """Warnings reach the console, where no rollback can take them back."""
     options = {"memory": 256, "timeout": 850, **options}
     with machine_with_programs(disk=image, append=append, **options) as machine:
-        sh(machine, "dmesg -n 5; mount /dev/sdb /mnt; echo '<4>rig: ready' > /dev/kmsg")
-        machine.wait_for_console("rig: ready")
+        sh(machine, "dmesg -n 5; mount /dev/sdb /mnt")
+        clear_console(machine)
         yield machine
 
 
@@ -47,20 +44,32 @@ def under_load(machine):
     group = sh(machine, f"{LOAD} echo $$").strip()
     yield
     assert sh(machine, "pidof witness | wc -w") == "5\n"
-    sh(machine, f"kill -9 -{group}; while pidof witness; do sleep 0.1; done; rm -rf /mnt/dir")
+    sh(machine, f"kill -9 -{group}; while pidof witness; do sleep 0.1; done")
+    sh(machine, "rm -rf /witness /mnt/witness /mnt/copy /mnt/dir")
+
+
+def clear_console(machine):
+    text = f"rig: line {next(_serial)}."
+    sh(machine, f"echo '<4>{text}' > /dev/kmsg")
+    machine.wait_for_console(text)
 
 
 def complaints(machine):
-    return re.findall(r"\[ *\d+\.\d+\] (.*\S)", machine.console.partition("rig: ready")[2])
+    """What the kernel has said since `clear_console`."""
+    return re.findall(r"\[ *\d+\.\d+\] (.*\S)", machine.console.rpartition("rig: line")[2])
 
 
-def fingerprint(machine):
-    """By orders that know nothing of checkpoints."""
-    return Fingerprint(
-        [machine.physical.hash(ram.start, len(ram), sparse=True) for ram in machine.memory_map()],
-        [machine.registers(cpu) for cpu in range(machine.info.cpus)],
-        sorted(machine.order("spaces", cursor=0)["spaces"][::5]),
-    )
+def spaces(machine):
+    return {row["space"] for row in machine.ps()}
+
+
+def alerts(machine, kind=None):
+    return [event for event in of_type(machine.events, "alert") if kind in (None, event.kind)]
+
+
+def disk_as_seen(machine, image):
+    """The hash of the second disk with what has been redirected."""
+    return kept_disk(machine, NOW, SECOND_DISK).hash(0, image.stat().st_size)
 
 
 def file_hash(path):

@@ -11,7 +11,7 @@ from underwatch.log.event import counted
 from underwatch.sockets import connect
 from underwatch.text import printable
 
-_RUNS_SHOWN = 10
+_RUNS_SHOWN = 3
 
 
 def checkpoint(
