@@ -1,6 +1,9 @@
 // The stack of checkpoints, and the three operations on it. Each is a row of short steps, which the
 // boot CPU takes with the guest paused and the link served in between. Once begun it runs to its
 // end, whatever the host does.
+//
+// What they share is in timeline.cpp, and their steps are in checkpoint.cpp, rollback.cpp and
+// commit.cpp.
 #pragma once
 
 #include "cow/bus_masters.hpp"
@@ -64,16 +67,31 @@ public:
     Redirector redirector;
 
 private:
+    using Gate = Redirector::Gate;
+    using Impasse = orders::Impasse;
+
     // False if it must wait, and be taken again.
     using Step = bool (Timeline::*)();
     using Test = bool (Timeline::*)();
 
     // All three start by pausing the guest, at a moment that passes a test.
-    Outcome start(Redirector::Gate gate, Test test, Step first);
+    Outcome start(Gate gate, Test test, Step first);
     bool stop_guest();
     bool test_moment();
     bool finish(Outcome outcome);
     bool go_to(Step step);
+
+    // As much of a long task as makes one step. False once `one` is.
+    template <class One>
+    static bool repeat(One one) {
+        constexpr unsigned pages_a_step = 64;
+        for (unsigned count = 0; count < pages_a_step; ++count) {
+            if (!one()) {
+                return false;
+            }
+        }
+        return true;
+    }
 
     bool is_quiet();
     bool take_checkpoint();
@@ -91,16 +109,25 @@ private:
     bool empty_layers();
     bool end_checkpoint();
 
+    // In an impasse the guest waits for a rollback or a commit.
+    void ran_full(CpuId cpu) override;
+    void reach_impasse(CpuId cpu, Impasse impasse);
+    void leave_impasse(std::string_view cause);
+
     Outcome check_newest(u64 number) const;
     Checkpoint& newest() { return checkpoints_[depth() - 1]; }
     void note_newest();
     template <class Event>
-    void report(Event event);
+    void report(Event event) {
+        event.number = result_.number;
+        event.depth = result_.depth = depth();
+        event.pages = result_.pages;
+        event.sectors = result_.sectors;
+        event.ticks = result_.ticks = now() - stopped_at_;
+        hypervisor_.reporter.emit(boot_cpu, event);
+    }
     BusMasters judge_masters(bool keep_network, bool switch_off) const;
-    void set_gate(Redirector::Gate gate);
-    void ran_full(CpuId cpu) override;
-    void reach_impasse(CpuId cpu, orders::Impasse impasse);
-    void leave_impasse(std::string_view cause);
+    void set_gate(Gate gate);
 
     Hypervisor& hypervisor_;
     Committer committer_;
@@ -117,6 +144,7 @@ private:
     Ticks give_up_at_ = 0;
     Ticks stopped_at_ = 0;
     orders::Checkpoint wanted_;
+    std::atomic<bool> is_image_unwanted_{false};
     bool ends_after_rollback_ = false;
     Result result_;
     Result rolled_back_; // What a rollback that ends its checkpoint answers.

@@ -15,6 +15,7 @@ from tests.boot.checkpoints.rig import commit
 from tests.boot.efi_guest import run_guest
 from tests.boot.guest import catch_up, machine_with_programs, sh
 from underwatch import MachineError, OrderError, UnderwatchError
+from underwatch.checkpoints.image import still_image
 from underwatch.checkpoints.views import NOW, kept_disk
 
 MIB = 1 << 20
@@ -73,6 +74,11 @@ def test_a_full_store_pauses_the_guest_and_drops_no_write(disk):
         assert 0 < commit(machine).sectors < SIZE // 512
         job.result()
         assert disk.read_bytes() == NEW
+
+        with still_image(machine) as image:
+            sh(machine, "pages allocate - 40 1")  # An image is given up, and the guest runs on.
+            with pytest.raises(OrderError, match="no such checkpoint"):
+                image.physical.read(MIB, 1)
 
         machine.enable("cache")  # It needs pages in a row, in a pool that has been full.
         machine.checkpoint()

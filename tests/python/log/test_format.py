@@ -176,11 +176,11 @@ def test_lost_counts_equal_what_is_absent_and_are_no_damage(log, steps):
 
 
 def test_a_newer_log_gives_what_is_known_and_says_so_once(log):
-    newer = [vital(1, 4, varint(5) + b"more", 4), vital(2, 999, b"?", 4), vital(3, 999, b"?", 4)]
-    events, notices = read(log, b"".join([Script().wire(), *newer, vital(4, 4, varint(6), 4)]))
+    newer = [vital(1, 4, varint(5) + b"more", 99), vital(2, 999, b"?", 99), vital(3, 999, b"?", 99)]
+    events, notices = read(log, b"".join([Script().wire(), *newer, vital(4, 4, varint(6), 99)]))
     assert [event.get("exits") for event in events] == [None, 5, 6]
     assert len(notices) == 2
-    assert "format version 4" in notices[0]
+    assert "format version 99" in notices[0]
     assert "unknown type 999" in notices[1]
 
 

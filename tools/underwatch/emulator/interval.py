@@ -20,9 +20,11 @@ class Interval:
         """Why the guest can run no command, and what to do about it."""
 
     def hear(self, event: Event) -> None:
-        if event.type == "pause" and event.get("cause") == "full":
-            self.obstacle = _FULL
-        elif event.type == "pause" and event.get("cause") == "reset":
+        # A guest that was paused already gives no second `pause`, and alerts have a rate limit.
+        cause = {"pause": event.get("cause"), "alert": event.get("kind")}.get(event.type)
+        if cause in ("full", "store-full"):
+            self.obstacle = self.obstacle or _FULL
+        elif cause in ("reset", "reset-withheld"):
             self._crash("the guest tried to reset the machine")
         elif event.type in ("boot", "checkpoint", "rollback", "commit"):
             self._move(event)

@@ -1,4 +1,4 @@
-"""Who keeps the guest paused, and whose probes are in it. It runs when nobody holds it."""
+"""Who keeps the guest paused, and whose probes or image are in it."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +25,8 @@ class Claim:
     paused: bool = False
     """By `pause()`, or by a hit of one of its probes."""
     probes: set[int] = field(default_factory=set)
+    image: int | None = None
+    """The number of its checkpoint that is `image_only`."""
     lapsed: bool = False
     lapsed_blocks: int = 0
 
@@ -45,12 +47,13 @@ class Claims:
         self._runs: int | None = None  # The hypervisor's count, while we hold the guest.
         self._credited: int | None = None  # The same, at the last hit that became a pause.
         self._orphans: set[int] = set()
+        self._orphan_image: int | None = None
         self._looks_owed = 0
 
     @property
     def need_care(self) -> bool:
         """Whether to call `tidy`. Unlike the rest, this needs no turn."""
-        in_use = any(claim.holds or claim.probes for claim in self._claims.copy())
+        in_use = any(claim.holds or claim.probes or claim.image for claim in self._claims.copy())
         exchange = self._link.exchange
         due = exchange.renewal_is_due or exchange.lease_in_doubt
         return self._looks_owed > 0 or (in_use and due)
@@ -121,13 +124,19 @@ class Claims:
         self._runs = answer["runs"]
         return answer
 
-    def travel(self, order: str, fields: Fields) -> Fields:
+    def travel(self, claim: Claim, order: str, fields: Fields) -> Fields:
         """For an order that may let the guest run, or change it, without ending any pause."""
         self.poll()
         self._runs = None
         self._owe_a_look()
         try:
-            return self._link.order(order, fields)
+            if order == "commit" and fields.get("number") == claim.image:
+                claim.image = None
+            answer = self._link.order(order, fields)
+            if fields.get("image_only"):
+                self._register(claim)
+                claim.image = answer["number"]
+            return answer
         finally:
             with suppress(LinkError):
                 self.poll()
@@ -162,9 +171,10 @@ class Claims:
     def drop(self, *claims: Claim) -> None:
         """For clients that have gone. Gives no order: `tidy` does."""
         for claim in claims:
-            if claim.holds or claim.probes:
+            if claim.holds or claim.probes or claim.image:
                 self._owe_a_look(2)  # On other CPUs, a hit may still be stopping the guest.
             self._orphans |= claim.probes
+            self._orphan_image, claim.image = claim.image or self._orphan_image, None
             claim.blocks, claim.paused, claim.probes = 0, False, set()
             self._claims.discard(claim)
 
@@ -182,6 +192,10 @@ class Claims:
             except OrderError:
                 self._lapse()
             self._orphans.discard(probe)
+        if self._orphan_image:
+            with suppress(OrderError):  # The hypervisor may have given it up.
+                self.travel(self.kept, "commit", {"number": self._orphan_image})
+            self._orphan_image = None
         self.poll()
         self._resume_if_free()
 
@@ -226,8 +240,10 @@ class Claims:
         self._session = self._link.session
         self._runs = self._credited = None
         self._orphans.clear()
+        self._orphan_image = None
         self._looks_owed = self._looks_owed if self._link.boot else 0
         for claim in self._claims:
             claim.lapsed |= claim is not self.kept and (claim.holds or bool(claim.probes))
             claim.lapsed_blocks += claim.blocks
+            claim.image = None
             claim.blocks, claim.paused, claim.probes = 0, False, set()

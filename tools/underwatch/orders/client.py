@@ -28,7 +28,6 @@ class Client:
         self._arms_names = arms_names
         self._claim = Claim()
         self._is_closed = False
-        self._image: Fields | None = None  # Names the one that this client has open.
         self.requests: dict[str, Callable[..., Any]] = {
             "info": self._info,
             "order": self._order,
@@ -52,9 +51,6 @@ class Client:
         with self._owner.turns.take(never), suppress(UnderwatchError):
             self._claims.drop(self._claim)
             self._claims.tidy()
-            if image := self._image:
-                self._image = None
-                self._claims.travel("commit", image)
 
     @contextmanager
     def _turn(self, check: Check) -> Iterator[None]:
@@ -118,12 +114,14 @@ class Client:
     def _travel(self, check: Check, name: str, fields: Fields) -> Fields:
         """Returns once the event has come too, so that all who follow the log know."""
         history, position = self._owner.history, self._owner.history.count
-        answer = self._when_alone(check, lambda: self._claims.travel(name, fields))
-        image = {"number": answer["number"]}
-        if fields.get("image_only") or self._image == image:
-            self._image = image if name == "checkpoint" else None
+        image = self._claim.image
+        answer = self._when_alone(check, lambda: self._claims.travel(self._claim, name, fields))
+        if answer["number"] in (image, self._claim.image):  # An image has no events.
             return answer
-        wanted = {"type": "commit" if fields.get("end") else name, **image}.items()
+        wanted = {
+            "type": "commit" if fields.get("end") else name,
+            "number": answer["number"],
+        }.items()
         deadline = time.monotonic() + _EVENT_PATIENCE
         with suppress(UnderwatchError):
             while (left := deadline - time.monotonic()) > 0:
