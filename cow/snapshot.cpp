@@ -4,6 +4,8 @@ namespace uw::cow {
 namespace {
 
 constexpr size_t xsave_alignment = 64;
+constexpr u64 startup_microseconds = 50;
+constexpr unsigned most_startups = 20;
 
 // An unstarted CPU passes.
 template <class Test>
@@ -12,6 +14,23 @@ bool holds_on_all_cpus(Hypervisor& hypervisor, Test test) {
         bool holds = false;
         return !hypervisor.doorbells.run_on(cpu->id(), [&] { holds = test(*cpu); }) || holds;
     });
+}
+
+// False if it does not answer, as when an APIC is off.
+bool start_into_pause(Hypervisor& hypervisor, Cpu& cpu) {
+    const Doorbell& doorbell = hypervisor.doorbells[cpu.id()];
+    for (unsigned sent = 0; sent < most_startups && doorbell.is_unstarted(); ++sent) {
+        Cpu::current().apic().send_startup(cpu.apic());
+        const Ticks end = now() + hypervisor.clock.microseconds(startup_microseconds);
+        while (doorbell.is_unstarted() && now() < end) {
+            relax();
+        }
+    }
+    bool is_waiting = false;
+    while (!is_waiting &&
+           hypervisor.doorbells.run_on(cpu.id(), [&] { is_waiting = cpu.is_waiting(); })) {
+    }
+    return is_waiting;
 }
 
 } // namespace
@@ -49,12 +68,33 @@ void Snapshot::on_each_cpu(Work work) {
     });
 }
 
+// The guest's next instruction may send a start-up IPI, which is lost unless its CPU waits for it.
+void Snapshot::await_unstarted_cpus() const {
+    for (CpuId id = 0; id < cpus_.size(); ++id) {
+        while (!cpus_[id].is_started() && hypervisor_->doorbells.run_on(id, [] {})) {
+        }
+    }
+}
+
 void Snapshot::save() {
     Hypervisor& hypervisor = *hypervisor_;
     for (Cpu::State& state : cpus_) {
         state.vcpu.activity = Vcpu::Activity::unstarted;
+        state.is_saved = false;
     }
     on_each_cpu([](Cpu& cpu, Cpu::State& state) { cpu.save(state); });
+    const auto started = std::ranges::count_if(hypervisor.cpus, [&](Cpu* cpu) {
+        return !cpus_[cpu->id()].is_saved && start_into_pause(hypervisor, *cpu);
+    });
+    if (started != 0) {
+        on_each_cpu([](Cpu& cpu, Cpu::State& state) {
+            if (!state.is_saved) {
+                cpu.save(state);
+                cpu.stop_again(state);
+            }
+        });
+    }
+    await_unstarted_cpus();
     hypervisor.timers.save(timers_);
     hypervisor.interrupts.save(interrupts_);
     hypervisor.pci_guard.save(pci_);
@@ -75,7 +115,7 @@ void Snapshot::silence_devices() {
 bool Snapshot::start_cpus() {
     bool have_started = true;
     for (Cpu* cpu : hypervisor_->cpus) {
-        if (cpus_[cpu->id()].is_started() && hypervisor_->doorbells[cpu->id()].is_unstarted()) {
+        if (cpus_[cpu->id()].is_saved && hypervisor_->doorbells[cpu->id()].is_unstarted()) {
             Cpu::current().apic().send_startup(cpu->apic());
             have_started = false;
         }
@@ -92,6 +132,7 @@ void Snapshot::restore() {
     Hypervisor& hypervisor = *hypervisor_;
     hypervisor.timers.restore(timers_);
     on_each_cpu([](Cpu& cpu, const Cpu::State& state) { cpu.restore(state); });
+    await_unstarted_cpus();
     hypervisor.interrupts.restore(interrupts_);
     com_ports_.restore();
     InterruptControllers::repeat_edges(interrupts_, Cpu::current().apic());

@@ -25,13 +25,14 @@ public:
 
     // The steps back, in their order. The disks must settle between the first and the third.
     void silence_devices();
-    bool start_cpus(); // Those that the guest has stopped since. False until they have.
+    bool start_cpus(); // Each must run to be restored. False until they all do.
     void silence_cpus();
     void restore();
 
 private:
     template <class Work>
     void on_each_cpu(Work work);
+    void await_unstarted_cpus() const;
 
     Hypervisor* hypervisor_ = nullptr;
     std::span<Cpu::State> cpus_;

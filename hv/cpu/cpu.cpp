@@ -301,6 +301,7 @@ void Cpu::handle(exits::Stopped) {
 }
 
 void Cpu::handle(exits::Started) {
+    apic_.finish_reset();
     doorbell_.post(Request::hold);
     serve_requests(); // The services may have changed meanwhile.
     for (Service* service : hypervisor_.services) {

@@ -58,12 +58,17 @@ public:
         std::optional<Mtrrs> mtrrs;
         std::array<u64, count_of(orders::Register{})> registers{}; // As `read_register` gave them.
 
+        bool is_saved = false; // One that cannot be started cannot be saved.
+
         bool is_started() const { return vcpu.activity != Vcpu::Activity::unstarted; }
     };
 
-    // Whether it has come to rest in a pause. The next three are only for then.
+    // Whether it has come to rest in a pause. The next four are only for then.
     bool is_waiting() const { return is_waiting_; }
     void save(State& state);
+
+    // After `save`, for one that was started only to be saved: an INIT leaves it much of its state.
+    void stop_again(State& state);
 
     // Gives up any step or patch, and drops its interrupts. `restore` must follow.
     void silence(const State& state);
@@ -80,6 +85,7 @@ private:
     [[noreturn]] void run();
     void serve_requests();
     void wait_out_pause();
+    void unstart();
     void follow_services();
     void follow_step(bool stepped);
     void keep_time();

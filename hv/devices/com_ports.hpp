@@ -20,6 +20,8 @@ private:
         u8 interrupts = 0;
         u8 line = 0;
         u8 modem = 0;
+        u8 scratch = 0;
+        bool has_fifos_on = false;
         std::array<u8, 2> divisor{};
     };
 

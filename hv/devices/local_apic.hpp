@@ -20,7 +20,10 @@ public:
     void send_nmi(const LocalApic& target);
 
     // What an INIT does to the APIC, which one that causes an exit leaves undone.
+    // The first half is quick, so that the CPU is in time for its start-up IPI. The second is for
+    // when that has come.
     void reset();
+    void finish_reset();
 
     // Starts a CPU that waits for it. That CPU exits before its first instruction.
     void send_startup(const LocalApic& target);

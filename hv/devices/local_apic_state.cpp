@@ -69,15 +69,21 @@ void LocalApic::save(State& state) const {
                            state.pending.begin(), [](u32 all, u32 held) { return all & ~held; });
 }
 
-// The way between the two modes leads through "off" (section 12.12.5).
+// The only way out of x2APIC mode leads through "off", and the only way into it through the other
+// mode (section 12.12.5). Some processors never come back from "off", so that is a last resort.
 void LocalApic::move_to(u64 base) {
     using namespace x86::apic_base;
-    if (const u64 current = x86::read(x86::Msr::apic_base); current != base) {
-        x86::write(x86::Msr::apic_base, current & ~(enabled | x2apic));
-        x86::write(x86::Msr::apic_base, base & ~x2apic);
-        x86::write(x86::Msr::apic_base, base);
-        locate();
+    const u64 current = x86::read(x86::Msr::apic_base);
+    if (current == base) {
+        return;
     }
+    if ((current & ~base & x2apic) != 0) {
+        x86::write(x86::Msr::apic_base, current & ~(enabled | x2apic));
+    } else if ((base & ~current & x2apic) != 0) {
+        x86::write(x86::Msr::apic_base, base & ~x2apic);
+    }
+    x86::write(x86::Msr::apic_base, base);
+    locate();
 }
 
 void LocalApic::silence(const State& state) {
@@ -100,6 +106,15 @@ void LocalApic::silence(const State& state) {
             break;
         }
     }
+}
+
+void LocalApic::finish_reset() {
+    State state{.base = x86::read(x86::Msr::apic_base),
+                .logical_format = flat_format,
+                .spurious_vector = spurious_at_reset};
+    state.local_vectors.fill(masked);
+    silence(state);
+    restore(state);
 }
 
 void LocalApic::restore(const State& state) {

@@ -14,7 +14,10 @@ constexpr u32 wake_status = bit(7);
 constexpr u16 reset_control_port = 0xcf9;
 constexpr u32 reset_now = bit(2);
 constexpr u32 reset_whole_system = bit(1);
+constexpr u16 keyboard_data_port = 0x60;
 constexpr u16 keyboard_command_port = 0x64;
+constexpr u8 keyboard_write_output = 0xd1; // The next byte of data sets the lines.
+constexpr u32 keyboard_no_reset = bit(0);
 constexpr u32 keyboard_pulse_reset = 0xfe;
 constexpr u32 other_keyboard_lines = 0x0e; // They may be pulsed along with it.
 constexpr u16 system_control_port = 0x92;
@@ -22,9 +25,7 @@ constexpr u32 fast_reset = bit(0);
 
 bool is_reset(Port port, u32 value) {
     return (port.number == reset_control_port && (value & reset_now) != 0) ||
-           (port.number == system_control_port && (value & fast_reset) != 0) ||
-           (port.number == keyboard_command_port &&
-            static_cast<u8>(value | other_keyboard_lines) == keyboard_pulse_reset);
+           (port.number == system_control_port && (value & fast_reset) != 0);
 }
 
 // Where an access has the upper byte of the register at `base`, if it has it.
@@ -41,6 +42,7 @@ PortDevice::Claims Power::claims() const {
     const UwPower& acpi = hypervisor_.boot.power;
     Claims claims;
     claims.push_back({reset_control_port, 1});
+    claims.push_back({keyboard_data_port, 1});
     claims.push_back({keyboard_command_port, 1});
     claims.push_back({system_control_port, 1});
     for (const u16 base :
@@ -61,7 +63,26 @@ std::optional<u32> Power::read(CpuId, Port port) {
     return std::nullopt;
 }
 
+// The controller itself never sees the reset, so it is left in order if that is withheld.
+bool Power::resets_by_keyboard(Port port, u8 value) {
+    const Locked locked(keyboard_lock_);
+    const bool is_command = port.number == keyboard_command_port;
+    if (is_command && (value | other_keyboard_lines) == keyboard_pulse_reset) {
+        return true;
+    }
+    const bool sets_lines =
+        std::exchange(awaits_lines_, is_command && value == keyboard_write_output) && !is_command;
+    x86::out(port.number, sets_lines ? value | keyboard_no_reset : value);
+    return sets_lines && (value & keyboard_no_reset) == 0;
+}
+
 bool Power::write(CpuId cpu, Port port, u32 value) {
+    if ((port.number | (keyboard_data_port ^ keyboard_command_port)) == keyboard_command_port) {
+        if (resets_by_keyboard(port, value)) {
+            reset(cpu, "reset");
+        }
+        return true;
+    }
     if (is_reset(port, value)) {
         if (!is_withheld(cpu, "reset")) {
             write_after_goodbye(cpu, "reset", port, value);

@@ -3,6 +3,7 @@
 // once.
 #pragma once
 
+#include "hv/base/spinlock.hpp"
 #include "hv/devices/ports.hpp"
 
 namespace uw {
@@ -21,11 +22,14 @@ public:
     bool write(CpuId cpu, Port port, u32 value) override;
 
 private:
+    bool resets_by_keyboard(Port port, u8 value);
     bool is_withheld(CpuId cpu, std::string_view cause);
     void write_after_goodbye(CpuId cpu, std::string_view cause, Port port, u32 value);
 
     Hypervisor& hypervisor_;
     std::atomic<bool> woken_{false};
+    Spinlock keyboard_lock_;
+    bool awaits_lines_ = false;
 };
 
 } // namespace uw

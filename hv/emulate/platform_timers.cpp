@@ -19,7 +19,16 @@ constexpr u64 comparator_at(size_t index) {
 }
 constexpr u64 comparator_value = 0x08;
 constexpr u64 comparator_message = 0x10;
+constexpr u32 raises_interrupts = bit(2);
 constexpr u32 periodic = bit(3);
+constexpr u32 is_wide = bit(5);
+constexpr u32 set_value = bit(6); // For one write. Otherwise a periodic one takes it as its period.
+constexpr u32 made_narrow = bit(8);
+
+// For the measuring of a period.
+constexpr u64 run_up_counts = 128;
+constexpr unsigned most_polls = 1000;
+constexpr unsigned most_measurings = 4;
 
 } // namespace
 
@@ -81,7 +90,65 @@ void PlatformTimers::save(State& state) const {
          ++index) {
         const u64 at = comparator_at(index);
         state.comparators.push_back({hpet(at), read_hpet_pair(at + comparator_value),
-                                     read_hpet_pair(at + comparator_message)});
+                                     read_hpet_pair(at + comparator_message), std::nullopt});
+    }
+    const auto is_ticking = [](const State::Comparator& each) {
+        return (~each.configuration & (periodic | raises_interrupts)) == 0;
+    };
+    if (std::ranges::none_of(state.comparators, is_ticking)) {
+        return;
+    }
+    const u32 status = hpet(hpet_status_register);
+    for (size_t index = 0; const State::Comparator& each : state.comparators) {
+        hpet(comparator_at(index++)) = each.configuration & ~raises_interrupts;
+    }
+    for (size_t index = 0; State::Comparator & each : state.comparators) {
+        if (is_ticking(each)) {
+            each.period = measure_period(comparator_at(index));
+        }
+        ++index;
+    }
+    hpet(hpet_status_register) = hpet(hpet_status_register) & ~status;
+    write_hpet(state);
+}
+
+// A period cannot be read. But the comparator moves on by it when the counter passes.
+u64 PlatformTimers::measure_period(u64 comparator) const {
+    const u64 mask = (hpet(comparator) & (is_wide | made_narrow)) == is_wide ? ~u64{0} : ~u32{0};
+    const u64 value = comparator + comparator_value;
+    u64 moved = 0;
+    for (unsigned round = 0; round < most_measurings; ++round) {
+        const u64 before = read_hpet_pair(value);
+        write_hpet_pair(hpet_counter_register, before - run_up_counts);
+        hpet(hpet_configuration_register) = hpet_configuration_ | hpet_enable;
+        for (unsigned polls = 0; polls < most_polls && read_hpet_pair(value) == before; ++polls) {
+            relax();
+        }
+        hpet(hpet_configuration_register) = hpet_configuration_ & ~hpet_enable;
+        moved = (read_hpet_pair(value) - before) & mask;
+        if (((read_hpet_pair(hpet_counter_register) - before) & mask) < moved / 2) {
+            break; // So it cannot have passed twice.
+        }
+    }
+    return moved;
+}
+
+void PlatformTimers::write_hpet(const State& state) const {
+    hpet(hpet_configuration_register) = state.hpet_configuration & ~hpet_enable;
+    write_hpet_pair(hpet_counter_register, state.hpet_count);
+    for (size_t index = 0; const State::Comparator& each : state.comparators) {
+        const u64 at = comparator_at(index++);
+        write_hpet_pair(at + comparator_message, each.message);
+        hpet(at) = each.configuration;
+        if (each.period) {
+            hpet(at) = each.configuration | set_value;
+            hpet(at + comparator_value + sizeof(u32)) = each.value >> 32;
+            hpet(at) = each.configuration | set_value;
+            hpet(at + comparator_value) = each.value;
+            write_hpet_pair(at + comparator_value, *each.period);
+        } else if ((each.configuration & periodic) == 0) {
+            write_hpet_pair(at + comparator_value, each.value);
+        }
     }
 }
 
@@ -92,17 +159,7 @@ void PlatformTimers::restore(const State& state) {
         return;
     }
     hpet_configuration_ = state.hpet_configuration;
-    hpet(hpet_configuration_register) = hpet_configuration_ & ~hpet_enable;
-    write_hpet_pair(hpet_counter_register, state.hpet_count);
-    for (size_t index = 0; const State::Comparator& comparator : state.comparators) {
-        const u64 at = comparator_at(index++);
-        hpet(at) = comparator.configuration;
-        write_hpet_pair(at + comparator_message, comparator.message);
-        // A write would replace the period too, which cannot be read.
-        if ((comparator.configuration & periodic) == 0) {
-            write_hpet_pair(at + comparator_value, comparator.value);
-        }
-    }
+    write_hpet(state);
     hpet(hpet_status_register) = hpet(hpet_status_register);
 }
 

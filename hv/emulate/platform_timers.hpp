@@ -31,6 +31,7 @@ public:
             u32 configuration;
             u64 value;
             u64 message;
+            std::optional<u64> period; // Of a periodic one that raises interrupts.
         };
 
         Ticks ticks = 0;
@@ -57,6 +58,8 @@ private:
     volatile u32& hpet(u64 offset) const { return *pointer_to<volatile u32>(hpet_ + offset); }
     u64 read_hpet_pair(u64 offset) const;
     void write_hpet_pair(u64 offset, u64 value) const;
+    void write_hpet(const State& state) const;
+    u64 measure_period(u64 comparator) const;
 
     UwTimers timers_;
     u64 hpet_ = 0;               // Where its registers are mapped, if there is one.

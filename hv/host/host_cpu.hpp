@@ -62,4 +62,7 @@ u64 host_idt();
 // Accepts the interrupt that is pending, if any is, and so leaves it in service.
 void ignore_one_interrupt();
 
+// After an exit for an NMI the processor holds the next one back, unseen, until an IRET.
+extern "C" void unblock_nmis();
+
 } // namespace uw

@@ -31,3 +31,16 @@ FUNCTION ignored_interrupt
     and qword ptr [rsp + 16], ~INTERRUPTS_FLAG // Or the next would follow at once.
     iretq
 END ignored_interrupt
+
+FUNCTION unblock_nmis
+    pop rdx
+    mov rcx, rsp
+    mov eax, ss
+    push rax
+    push rcx
+    pushfq
+    mov eax, cs
+    push rax
+    push rdx
+    iretq
+END unblock_nmis
