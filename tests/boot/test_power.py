@@ -9,7 +9,13 @@ SLOW = 9600  # At this speed the log is far behind when the machine is told to g
 
 @pytest.mark.parametrize(
     ("topic", "cause"),
-    [("reset", "reset"), ("keyboard-reset", "reset"), ("triple-fault", "triple-fault")],
+    [
+        ("reset", "reset"),
+        ("keyboard-reset", "reset"),
+        pytest.param("keyboard-output-reset", "reset", marks=pytest.mark.full),
+        ("system-port-reset", "reset"),
+        ("triple-fault", "triple-fault"),
+    ],
 )
 def test_a_reset_waits_for_the_log_and_gives_its_cause(topic, cause):
     run = run_guest(topic, baud=SLOW)

@@ -18,6 +18,7 @@ STATIC CONST struct {
     WORK Run;
 } mTopics[] = {
     {"addresses", TryAddresses},
+    {"annexes", TryAnnexes},
     {"apic-over-hypervisor", TryApicOverHypervisor},
     {"bar-moves", TryBarMoves},
     {"bar-over-uart", TryBarOverUart},
@@ -30,7 +31,9 @@ STATIC CONST struct {
     {"firmware", TryFirmware},
     {"hostile-dma", TryHostileDma},
     {"hypervisor-memory", TryHypervisorMemory},
+    {"in-service", TryInService},
     {"instructions", TryInstructions},
+    {"keyboard-output-reset", TryKeyboardOutputReset},
     {"keyboard-reset", TryKeyboardReset},
     {"long-sleep", TryLongSleep},
     {"marks", TryMarks},
@@ -41,10 +44,13 @@ STATIC CONST struct {
     {"reset", TryReset},
     {"skipping", TrySkipping},
     {"startup", TryStartup},
+    {"state", TryState},
     {"suspend", TrySuspend},
+    {"system-port-reset", TrySystemPortReset},
     {"time", TryTime},
     {"triple-fault", TryTripleFault},
     {"uart", TryUart},
+    {"unstarted", TryUnstarted},
     {"x2apic", TryX2Apic},
 };
 

@@ -5,7 +5,7 @@
 
 #define REGISTER_SPACING 16
 
-STATIC BOOLEAN IsX2Apic(VOID) {
+BOOLEAN IsX2Apic(VOID) {
     return (AsmReadMsr64(MSR_IA32_APIC_BASE) & APIC_BASE_X2APIC) != 0;
 }
 
@@ -29,6 +29,7 @@ VOID WriteApic(IN UINT32 Offset, IN UINT64 Value) {
 VOID StartApic(VOID) {
     WriteApic(XAPIC_SPURIOUS_VECTOR_OFFSET, APIC_SOFTWARE_ENABLE | MAX_UINT8);
     WriteApic(XAPIC_LVT_TIMER_OFFSET, APIC_TIMER_DEADLINE | VECTOR_APIC);
+    AsmWriteMsr64(MSR_IA32_TSC_DEADLINE, 0); // Bochs keeps a value from the other modes.
 }
 
 VOID SendIpi(IN UINT32 Cpu, IN UINT32 Command) {

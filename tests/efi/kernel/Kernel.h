@@ -56,6 +56,7 @@ VOID EndSpace(IN UINT64 Root);
 
 // Apic.c
 VOID StartApic(VOID);
+BOOLEAN IsX2Apic(VOID);
 UINT32 ReadApic(IN UINT32 Offset);
 VOID WriteApic(IN UINT32 Offset, IN UINT64 Value);
 VOID SendIpi(IN UINT32 Cpu, IN UINT32 Command);
@@ -76,8 +77,11 @@ typedef struct {
 
 typedef VOID (*WORK)(VOID);
 
+extern BOOLEAN gOtherCpuHasFiveLevels; // From its next start on.
+
 /// Sends INIT and two start-up IPIs, and has the CPU do the work and then halt.
 BOOLEAN StartOtherCpu(IN WORK Work, IN UINT64 DelayAfterInit);
+BOOLEAN WakeOtherCpu(IN WORK Work); // The same without the INIT.
 VOID StopOtherCpu(VOID);
 CONST START_STATE* OtherCpuStartState(VOID);
 

@@ -8,12 +8,12 @@ global gTrampoline, gLongModeEntry
 ; Places in the low page.
 GDT_POINTER equ 0x800
 ROOT equ GDT_POINTER + 10
-ENTRY equ ROOT + 4
+MODE equ ROOT + 4
+ENTRY equ MODE + 4
 STATE_END equ 0x1000
 
 EFER equ 0xc0000080
 EFER_LONG_MODE equ 1 << 8
-CR4_PAE equ 1 << 5
 CR0_PAGED equ 0x80000031
 
 %macro PUSH_EACH 1-*
@@ -41,7 +41,7 @@ gTrampoline:
     or eax, EFER_LONG_MODE
     wrmsr
     o32 lgdt [cs:GDT_POINTER]
-    mov eax, CR4_PAE
+    mov eax, [cs:MODE]
     mov cr4, eax
     mov eax, [cs:ROOT]
     mov cr3, eax

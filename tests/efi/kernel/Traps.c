@@ -5,7 +5,7 @@
 #define VECTORS 256
 #define TRAP_ENTRY_SIZE 16
 #define USER_INTERRUPT_GATE 0xee
-#define AVAILABLE_TASK 0x89ULL
+#define EXCEPTIONS 32
 
 /// As Entries.nasm leaves it.
 typedef struct {
@@ -13,7 +13,6 @@ typedef struct {
 } FRAME;
 
 extern CONST UINT8 gTrapEntries[] __attribute__((visibility("hidden")));
-VOID EFIAPI LoadSegments(IN UINTN Code, IN UINTN Data);
 
 STATIC UINT64 mDescriptors[TASK_SELECTOR / sizeof(UINT64) + 2] = {
     [KERNEL_CODE / sizeof(UINT64)] = 0x00af9b000000ffff,
@@ -28,7 +27,7 @@ IA32_DESCRIPTOR gGdt;
 TASK_STATE gTask;
 
 STATIC CPU* ThisCpu(VOID) {
-    return (CPU*)AsmReadMsr64(MSR_IA32_GS_BASE);
+    return (CPU*)(AsmReadMsr64(MSR_IA32_GS_BASE) & ~KERNEL_ALIAS);
 }
 
 UINT64 HandlerOf(IN UINTN Vector) {
@@ -44,14 +43,18 @@ VOID SetGate(IN UINTN Vector, IN UINT64 Handler, IN UINT16 Selector, IN BOOLEAN 
                                                          .GateType = USER_INTERRUPT_GATE}};
 }
 
+UINT64 SystemDescriptor(IN CONST VOID* Table, IN UINT16 Size, IN UINT64 Type) {
+    CONST UINT64 Base = (UINT64)Table; // Below 4 GiB, like the whole program.
+    return (Size - 1) | (Base & 0xffffff) << 16 | Type << 40 | Base >> 24 << 56;
+}
+
 STATIC VOID BuildTables(VOID) {
     for (UINTN Vector = 0; Vector < VECTORS; Vector++) {
         SetGate(Vector, HandlerOf(Vector), KERNEL_CODE, FALSE);
     }
     gTask = (TASK_STATE){.KernelStack = NewStack(), .PortMap = MAX_UINT32};
-    CONST UINT64 Base = (UINT64)&gTask; // Below 4 GiB, like the whole program.
     mDescriptors[TASK_SELECTOR / sizeof(UINT64)] =
-        (sizeof gTask - 1) | (Base & 0xffffff) << 16 | AVAILABLE_TASK << 40 | Base >> 24 << 56;
+        SystemDescriptor(&gTask, sizeof gTask, AVAILABLE_TASK);
     gGdt = (IA32_DESCRIPTOR){sizeof mDescriptors - 1, (UINTN)mDescriptors};
 }
 
@@ -83,6 +86,10 @@ STATIC VOID Record(IN CONST FRAME* Frame, OUT TRAP* Trap) {
 
 VOID HandleTrap(IN OUT FRAME* Frame) {
     CPU* Cpu = ThisCpu();
+    if (Frame->Vector >= EXCEPTIONS && Cpu->OnInterrupt != NULL) {
+        Cpu->OnInterrupt(Cpu - gCpus, Frame->Vector);
+        return;
+    }
     if (Frame->Vector == VECTOR_APIC) {
         WriteApic(XAPIC_EOI_OFFSET, 0);
     } else if (Frame->Vector == EXCEPT_X64_NMI) {

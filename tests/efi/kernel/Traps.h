@@ -10,6 +10,7 @@
 #define USER_CODE 0x1b
 #define USER_DATA 0x23
 #define TASK_SELECTOR 0x28
+#define AVAILABLE_TASK 0x89ULL
 
 #define VECTOR_SOFTWARE 0x30
 #define VECTOR_LEAVE_USER 0x31 // Ends a TRY as if nothing had trapped.
@@ -35,6 +36,7 @@ typedef struct {
     TRAP Trap;
     volatile UINT64 Nmis;
     VOID (*volatile OnNmi)(VOID);
+    VOID (*volatile OnInterrupt)(IN UINTN Cpu, IN UINT8 Vector); // It must end the interrupt.
 } CPU;
 
 extern CPU gCpus[CPUS];
@@ -54,6 +56,8 @@ typedef struct {
 extern TASK_STATE gTask; // The boot CPU's.
 
 VOID StartTraps(IN UINTN Cpu);
+VOID EFIAPI LoadSegments(IN UINTN Code, IN UINTN Data); // It empties FS and GS.
+UINT64 SystemDescriptor(IN CONST VOID* Table, IN UINT16 Size, IN UINT64 Type); // Its lower half.
 VOID SetGate(IN UINTN Vector, IN UINT64 Handler, IN UINT16 Selector, IN BOOLEAN OnFixedStack);
 UINT64 HandlerOf(IN UINTN Vector);
 TRAP TakeTrap(VOID);

@@ -3,7 +3,7 @@
   request, with errors and resets, and with tables that lead where they must not.
 **/
 #include "Pci.h"
-#include "Topics.h"
+#include "State.h"
 
 #define TASK 0x170
 #define ERROR (TASK + 1)
@@ -12,6 +12,7 @@
 #define PCI_BUS_MASTER BIT2
 
 #define STATUS_ERROR BIT0
+#define STATUS_INDEX BIT1 // It pulses as the disk turns.
 #define STATUS_DATA BIT3
 #define STATUS_BUSY BIT7
 #define CONTROL_RESET BIT2
@@ -37,6 +38,8 @@
 #define BEYOND_THE_END BIT40
 #define MOST_SECTORS 65536
 #define MOST_REGIONS 8192
+#define KEPT_SECTOR 0x321
+#define KEPT_SECTORS 2
 #define PATIENCE 4000000
 
 // The firmware has gone, and left this memory unused.
@@ -100,8 +103,7 @@ STATIC UINT8 Dma(IN REQUEST Request, IN UINT32 Table) {
     return FinishDma();
 }
 
-STATIC UINT8 Pio(IN REQUEST Request) {
-    Issue(Request);
+STATIC UINT8 FinishPio(IN REQUEST Request) {
     for (UINTN Index = 0; Index < Request.Sectors && Await(STATUS_BUSY) == 0; Index++) {
         VOID* Data = (VOID*)(BUFFER + Index * SECTOR);
         if (Request.Code == READ_PIO || Request.Code == READ_PIO_48) {
@@ -111,6 +113,11 @@ STATIC UINT8 Pio(IN REQUEST Request) {
         }
     }
     return Await(STATUS_BUSY | STATUS_DATA);
+}
+
+STATIC UINT8 Pio(IN REQUEST Request) {
+    Issue(Request);
+    return FinishPio(Request);
 }
 
 /// The buffer, in pieces of one size.
@@ -237,4 +244,50 @@ VOID TryHostileDma(VOID) {
     IoWrite32(SelectIde(IDE_BAR), PCI_ADDRESS_PORT);
     ReportValue("dma.engine-over-pci-ports", (UINT16)IoRead32(PCI_DATA_PORT) & ~(IDE_BAR_SIZE - 1));
     IoWrite32(PCI_DATA_PORT, Old);
+}
+
+/// Of a 48-bit command, it leaves out the last two bytes of the place, and the code.
+VOID BeginDiskRead(VOID) {
+    FindEngine();
+    IoWrite32(mEngine + IDE_TABLE_REGISTER, TABLE);
+    IoWrite8(TASK + 6, BIT6);
+    for (UINTN Register = 2; Register <= 5; Register++) {
+        IoWrite8(TASK + Register, 0);
+    }
+    IoWrite8(TASK + 2, KEPT_SECTORS);
+    IoWrite8(TASK + 3, (UINT8)KEPT_SECTOR);
+}
+
+VOID SurveyDisk(IN OUT SURVEY* Survey) {
+    Note(Survey, "ide-count", IoRead8(TASK + 2));
+    Note(Survey, "ide-sector", IoRead8(TASK + 3));
+    Note(Survey, "ide-status", IoRead8(CONTROL) & ~STATUS_INDEX);
+    Note(Survey, "ide-table", IoRead32(mEngine + IDE_TABLE_REGISTER));
+}
+
+VOID FinishDiskRead(VOID) {
+    CONST REQUEST Read = {READ_PIO_48, KEPT_SECTOR, KEPT_SECTORS};
+    IoWrite8(TASK + 4, KEPT_SECTOR >> 8);
+    IoWrite8(TASK + 5, 0);
+    IoWrite8(COMMAND, Read.Code);
+    ReportFlag("disk.finishes-the-command", FinishPio(Read) == 0 && Holds(Read));
+    WriteAndRead("disk.works", (REQUEST){WRITE_DMA, 100, 8}, READ_DMA, SECTOR);
+}
+
+VOID SpoilDisk(VOID) {
+    FindEngine();
+    SetMem((VOID*)BUFFER, SECTOR, MAX_UINT8);
+    ReportValue("disk.spoilt", Pio((REQUEST){WRITE_PIO, KEPT_SECTOR, 1}));
+    Pio((REQUEST){READ_PIO_48, BEYOND_THE_END + HIGH_SECTOR, 0x707});
+    IoWrite32(mEngine + IDE_TABLE_REGISTER, BUFFER);
+}
+
+VOID AbandonDiskRead(VOID) {
+    Issue((REQUEST){READ_PIO, KEPT_SECTOR - 1, 3});
+    Await(STATUS_BUSY);
+    IoReadFifo16(TASK, SECTOR / 4, (VOID*)BUFFER);
+}
+
+VOID HoldDiskInReset(VOID) {
+    IoWrite8(CONTROL, CONTROL_RESET);
 }

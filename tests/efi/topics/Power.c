@@ -12,27 +12,53 @@ VOID TrySuspend(VOID) {
     ReportSignature();
 }
 
+VOID ResetByChipset(VOID) {
+    IoWrite8(RESET_PORT, RESET_HARD);
+}
+
+VOID ResetByKeyboard(VOID) {
+    IoWrite8(KEYBOARD_COMMAND_PORT, KEYBOARD_PULSE_RESET);
+}
+
+VOID ResetByKeyboardOutput(VOID) {
+    IoWrite8(KEYBOARD_COMMAND_PORT, KEYBOARD_WRITE_OUTPUT);
+    IoWrite8(KEYBOARD_DATA_PORT, KEYBOARD_OUTPUT_A20); // The reset line is active low.
+}
+
+VOID ResetBySystemPort(VOID) {
+    IoOr8(SYSTEM_CONTROL_PORT, SYSTEM_FAST_RESET);
+}
+
+VOID ResetByTripleFault(VOID) {
+    AsmWriteIdtr(&(IA32_DESCRIPTOR){0});
+    CpuBreakpoint();
+}
+
 /// The mark is still in the hypervisor's queue when the machine is told to go.
-STATIC VOID SayLastWords(VOID) {
+STATIC VOID ResetAfterLastWords(IN WORK Reset) {
     StartOtherCpu(LoopOnCpuid, MILLISECOND);
     Report("end yes");
     Mark("last words");
+    Reset();
+    CpuDeadLoop();
 }
 
 VOID TryReset(VOID) {
-    SayLastWords();
-    IoWrite8(RESET_PORT, RESET_HARD);
-    CpuDeadLoop();
+    ResetAfterLastWords(ResetByChipset);
 }
 
 VOID TryKeyboardReset(VOID) {
-    SayLastWords();
-    IoWrite8(KEYBOARD_COMMAND_PORT, KEYBOARD_PULSE_RESET);
-    CpuDeadLoop();
+    ResetAfterLastWords(ResetByKeyboard);
+}
+
+VOID TryKeyboardOutputReset(VOID) {
+    ResetAfterLastWords(ResetByKeyboardOutput);
+}
+
+VOID TrySystemPortReset(VOID) {
+    ResetAfterLastWords(ResetBySystemPort);
 }
 
 VOID TryTripleFault(VOID) {
-    SayLastWords();
-    AsmWriteIdtr(&(IA32_DESCRIPTOR){0});
-    CpuBreakpoint();
+    ResetAfterLastWords(ResetByTripleFault);
 }

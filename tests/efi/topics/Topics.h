@@ -15,7 +15,14 @@ VOID FindHypervisor(OUT UINT64* Base, OUT UINT64* Size);
 
 VOID ReportSignature(VOID);
 
+VOID ResetByChipset(VOID);
+VOID ResetByKeyboard(VOID);
+VOID ResetByKeyboardOutput(VOID);
+VOID ResetBySystemPort(VOID);
+VOID ResetByTripleFault(VOID);
+
 VOID TryAddresses(VOID);
+VOID TryAnnexes(VOID);
 VOID TryApicOverHypervisor(VOID);
 VOID TryBarMoves(VOID);
 VOID TryBarOverUart(VOID);
@@ -28,7 +35,9 @@ VOID TryEndlessLoops(VOID);
 VOID TryFirmware(VOID);
 VOID TryHostileDma(VOID);
 VOID TryHypervisorMemory(VOID);
+VOID TryInService(VOID);
 VOID TryInstructions(VOID);
+VOID TryKeyboardOutputReset(VOID);
 VOID TryKeyboardReset(VOID);
 VOID TryLongSleep(VOID);
 VOID TryMarks(VOID);
@@ -39,8 +48,11 @@ VOID TryPortStrings(VOID);
 VOID TryReset(VOID);
 VOID TrySkipping(VOID);
 VOID TryStartup(VOID);
+VOID TryState(VOID);
 VOID TrySuspend(VOID);
+VOID TrySystemPortReset(VOID);
 VOID TryTime(VOID);
 VOID TryTripleFault(VOID);
 VOID TryUart(VOID);
+VOID TryUnstarted(VOID);
 VOID TryX2Apic(VOID);
