@@ -197,6 +197,7 @@ def test_a_spoiling_changes_every_reading(run, ending):
     spoilt = run.rounds[ending].spoilt
     assert set(named(spoilt, "same")) == {"0.apic-base", "1.apic-base"}
     assert spoilt["disk.spoilt"] == 0
+    assert (spoilt.get("showers") == "yes") == (Extra.NMI_SHOWER in SPOILINGS[ending])
 
 
 def test_a_reset_is_withheld(run, ending):

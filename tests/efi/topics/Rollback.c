@@ -279,6 +279,7 @@ STATIC VOID Spoil(IN UINTN Cpu) {
         }
         if ((gMailbox.Extras & NMI_SHOWER) != 0) {
             ShowerWithNmis(OTHER_CPU);
+            ReportFlag("showers", Reaches(&gCpus[OTHER_CPU].Nmis, 2));
         }
         if ((gMailbox.Extras & OTHER_CPU_STOPPED) != 0) {
             StopOtherCpu();
