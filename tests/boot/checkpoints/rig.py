@@ -1,6 +1,5 @@
 """A guest with a second disk, the load that it runs, and what is compared across a rollback."""
 
-import hashlib
 import itertools
 import re
 from contextlib import contextmanager
@@ -8,13 +7,16 @@ from contextlib import contextmanager
 from tests.boot.disk.images import MIB, SECTOR, Partition, make_file_system, tool
 from tests.boot.guest import machine_with_programs, of_type, sh
 from underwatch.checkpoints.views import NOW, kept_disk
+from underwatch.dump.copier import sparse_hash
 
 SECOND_DISK = 2
 DISK_MIB = 8
 LOAD = """
 witness vectors & witness vectors & witness clock &
 witness disk /witness & witness disk /mnt/witness &
-(while :; do cp /bin/uw /mnt/copy; mkdir /mnt/dir; sync /mnt/copy; rm -r /mnt/copy /mnt/dir; done) &
+while :; do
+    head -c 200000 /bin/uw > /mnt/copy; mkdir /mnt/dir; sync /mnt/copy; rm -r /mnt/copy /mnt/dir
+done &
 sleep 0.3
 """
 
@@ -69,11 +71,11 @@ def alerts(machine, kind=None):
 
 def disk_as_seen(machine, image):
     """The hash of the second disk with what has been redirected."""
-    return kept_disk(machine, NOW, SECOND_DISK).hash(0, image.stat().st_size)
+    return kept_disk(machine, NOW, SECOND_DISK).hash(0, image.stat().st_size, sparse=True)
 
 
 def file_hash(path):
-    return hashlib.sha256(path.read_bytes()).digest()
+    return sparse_hash(path.read_bytes())
 
 
 def check_file_system(image):

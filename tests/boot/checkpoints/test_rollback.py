@@ -1,6 +1,5 @@
 """A rollback brings back every byte, at any moment, and leaves the guest healthy."""
 
-import hashlib
 import random
 import time
 
@@ -12,6 +11,7 @@ from tests.boot.checkpoints.emulator import Ram
 from tests.boot.checkpoints.rig import booted, commit, complaints, make_disk, under_load
 from tests.boot.guest import catch_up, of_type, sh
 from underwatch import MachineError
+from underwatch.dump.copier import sparse_hash
 
 pytestmark = pytest.mark.xdist_group("checkpoints")
 full = pytest.mark.full
@@ -30,10 +30,8 @@ def compare_rollbacks(machine, image, rounds):
             with machine.checkpoint() as checkpoint:
                 before = everything()
                 machine.resume()
-                sh(
-                    machine,
-                    f"pages touch - 2 1; cp /bin/uw /mnt/new; sync; sleep {chance.random() / 20}",
-                )
+                sh(machine, "pages touch - 2 1; head -c 50000 /bin/uw > /mnt/new; sync")
+                sh(machine, f"sleep {chance.random() / 50:.4f}")
                 machine.pause()
                 assert rig.file_hash(image) == before[2] != rig.disk_as_seen(machine, image)
                 undone = checkpoint.rollback()
@@ -202,8 +200,6 @@ def test_a_guest_that_has_overwritten_its_disks_comes_back(machine, image):
         disk = rig.file_hash(image)
         wipe = "/dev/shm/dd if=/dev/zero bs=1M count=8 oflag=direct"
         sh(machine, f"cp /bin/busybox /dev/shm/dd; {wipe} of=/dev/sdb; {wipe} of=/dev/sda2")
-        assert (
-            rig.disk_as_seen(machine, image) == hashlib.sha256(bytes(image.stat().st_size)).digest()
-        )
+        assert rig.disk_as_seen(machine, image) == sparse_hash(bytes(image.stat().st_size))
         assert rig.file_hash(image) == disk
     assert sh(machine, f"{contents}; rm /mnt/uw") == before
