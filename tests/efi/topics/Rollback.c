@@ -267,6 +267,11 @@ STATIC VOID Spoil(IN UINTN Cpu) {
     SurveyAll(Cpu, &mOwn[Cpu].After);
     Meet(Cpu);
     SpoilApicMode();
+    if ((gMailbox.Extras & NMI_SHOWER) != 0) {
+        // To drop a pending interrupt takes an IRET, which would let a held NMI in by chance.
+        WriteApic(XAPIC_EOI_OFFSET, 0);
+        TakeInterrupts();
+    }
     Meet(Cpu);
     if (Cpu == BOOT_CPU) {
         Compare(BOOT_CPU, FALSE);
