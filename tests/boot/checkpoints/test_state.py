@@ -24,18 +24,17 @@ Extra = enum.IntFlag(
     "Extra", "X2APIC APIC_OFF OTHER_CPU_STOPPED ABANDONED_READ DISK_IN_RESET NMI_SHOWER APIC_MOVED"
 )
 
-# Bochs never switches an APIC on again, so X2APIC and APIC_OFF cannot be undone there.
 SPOILINGS = {
     Ending.SPIN: Extra.APIC_MOVED | Extra.ABANDONED_READ,
     Ending.TRIPLE_FAULT: Extra.APIC_MOVED | Extra.OTHER_CPU_STOPPED,
     Ending.TRIPLE_FAULT_ON_OTHER: Extra.APIC_MOVED | Extra.DISK_IN_RESET,
     Ending.CHIPSET: Extra.NMI_SHOWER,
     Ending.KEYBOARD: Extra.OTHER_CPU_STOPPED | Extra.NMI_SHOWER,
-    Ending.KEYBOARD_OUTPUT: Extra(0),
-    Ending.SYSTEM_PORT: Extra.ABANDONED_READ | Extra.DISK_IN_RESET,
+    Ending.KEYBOARD_OUTPUT: Extra.X2APIC,
+    Ending.SYSTEM_PORT: Extra.APIC_OFF | Extra.ABANDONED_READ | Extra.DISK_IN_RESET,
     Ending.INIT: Extra.APIC_MOVED,
 }
-LATE_STARTS = [Extra.APIC_MOVED, Extra.APIC_MOVED | Extra.OTHER_CPU_STOPPED]
+LATE_STARTS = [Extra.APIC_MOVED, Extra.APIC_OFF, Extra.X2APIC | Extra.OTHER_CPU_STOPPED]
 
 MODELS = {
     "skylake": ("state", {}),
@@ -289,20 +288,3 @@ def test_the_annexes_read_as_zeros_and_keep_their_saved_pages(run):
     assert raid.pages >= TREASURE_PAGES
     assert (raid.spoilt["treasure"], raid.checked["treasure"]) == ("no", "yes")
     assert "hypervisor-memory" in {alert.kind for alert in of_type(run.events, "alert")}
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("extra", [Extra.X2APIC, Extra.APIC_OFF], ids=["x2apic", "off"])
-def test_a_rollback_says_so_if_an_apic_does_not_come_back(extra):
-    with guest_machine("unstarted", memory=128) as machine:
-        driver = Driver(machine)
-        driver.reach("unstarted")
-        machine.checkpoint()
-        driver.tell(Verb.SPOIL, extras=extra)
-        machine.rollback()
-        differs = named(driver.tell(Verb.CHECK), "differs")
-        alert = machine.wait_for("alert")
-    assert differs["1.apic-base"] == "was FEE00800, is FEE00000"
-    assert all(name.startswith("1.apic-") for name in differs)
-    assert (alert.kind, alert.cpu) == ("unsupported", 1)
-    assert "APIC" in alert.detail
