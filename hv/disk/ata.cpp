@@ -49,6 +49,10 @@ Kind kind_of(u8 code) {
     case check_power_mode:
     case identify_device:
     case set_multiple_mode:
+    case set_features:
+    case execute_diagnostic:
+    case standby_immediate:
+    case sleep:
     case 0x10: // RECALIBRATE
     case 0x27: // READ NATIVE MAX ADDRESS EXT
     case 0x2f: // READ LOG EXT
@@ -56,21 +60,39 @@ Kind kind_of(u8 code) {
     case 0x42: // READ VERIFY SECTORS EXT
     case 0x47: // READ LOG DMA EXT
     case 0x70: // SEEK
-    case 0x90: // EXECUTE DEVICE DIAGNOSTIC
     case 0x91: // INITIALIZE DEVICE PARAMETERS
     case 0xa0: // PACKET, which no disk takes
     case 0xa1: // IDENTIFY PACKET DEVICE
-    case 0xe0: // STANDBY IMMEDIATE
     case 0xe1: // IDLE IMMEDIATE
     case 0xe2: // STANDBY
     case 0xe3: // IDLE
-    case 0xe6: // SLEEP
-    case 0xef: // SET FEATURES
     case 0xf5: // SECURITY FREEZE LOCK
     case 0xf8: // READ NATIVE MAX ADDRESS
         return {};
     default:
         return {Op::other, true};
+    }
+}
+
+bool is_harmless_feature(u8 feature) {
+    switch (feature) {
+    case 0x02: // The write cache, on and off
+    case 0x82:
+    case 0x03: // The transfer mode
+    case 0x05: // Power management
+    case 0x85:
+    case 0x07: // Spin up
+    case 0x10: // Features of Serial ATA
+    case 0x90:
+    case 0x42: // Acoustic management
+    case 0xc2:
+    case 0xaa: // Reading ahead
+    case 0x55:
+    case 0xcc: // Whether a reset brings back the defaults
+    case 0x66:
+        return true;
+    default:
+        return false;
     }
 }
 

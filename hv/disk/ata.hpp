@@ -22,6 +22,15 @@ inline constexpr u8 busy = bit(7);
 constexpr bool is_at_work(u8 value) {
     return (value & (busy | data_request)) != 0 && (value | busy) != 0xff;
 }
+
+// No device answers with a status of zero.
+constexpr bool is_success(u8 value) {
+    return (value & (error | fault)) == 0 && value != 0;
+}
+
+constexpr bool is_absent(u8 value) {
+    return value == 0 || (value | busy) == 0xff;
+}
 } // namespace status
 
 namespace control {
@@ -37,13 +46,21 @@ inline constexpr u8 read_sectors = 0x20;
 inline constexpr u8 read_sectors_48 = 0x24;
 inline constexpr u8 write_sectors = 0x30;
 inline constexpr u8 write_sectors_48 = 0x34;
+inline constexpr u8 execute_diagnostic = 0x90;
 inline constexpr u8 set_multiple_mode = 0xc6;
+inline constexpr u8 standby_immediate = 0xe0;
 inline constexpr u8 check_power_mode = 0xe5;
+inline constexpr u8 sleep = 0xe6;
 inline constexpr u8 flush_cache = 0xe7;
 inline constexpr u8 identify_device = 0xec;
+inline constexpr u8 set_features = 0xef;
 
 // From the answer to IDENTIFY DEVICE.
 u64 capacity_in(std::span<const u8> identity);
+inline constexpr size_t multiple_in_identity = 118; // The offset of the byte with the setting.
+
+// For SET FEATURES. Some others shift every address, narrow the data port, or outlast the power.
+bool is_harmless_feature(u8 feature);
 
 // What a command does.
 struct Kind {

@@ -31,9 +31,16 @@ public:
     void join(Stage stage, Client& client) {
         clients_[static_cast<size_t>(stage)] = &client;
         has_had_client_ = true;
+        count_clients();
     }
-    void leave(Stage stage) { clients_[static_cast<size_t>(stage)] = nullptr; }
-    void redirect_by(Redirector& redirector) { clients_.back() = &redirector; }
+    void leave(Stage stage) {
+        clients_[static_cast<size_t>(stage)] = nullptr;
+        count_clients();
+    }
+    void redirect_by(Redirector& redirector) {
+        clients_.back() = &redirector;
+        count_clients();
+    }
     void release(Request& request, Verdict verdict);
     void poll_by(Ticks time);
 
@@ -57,9 +64,14 @@ public:
         size_t slot;
     };
     std::optional<Numbers> add(Mediator& mediator, Numbers counts, UwDisk first);
-    bool has_clients() const {
-        return std::ranges::any_of(clients_, [](const Client* each) { return each != nullptr; });
+
+    // An own request that is at a device counts as one, since it may outlast its client.
+    bool has_clients() const { return has_clients_; }
+    void note_own_request(bool is_at_device) {
+        own_requests_ += is_at_device ? 1 : -1;
+        count_clients();
     }
+
     void submit(Request& request);
     void submit_piece(Request& piece);
     void end(CpuId cpu, Request& request, bool succeeded);
@@ -76,10 +88,15 @@ private:
     };
 
     Redirector* redirector() const { return static_cast<Redirector*>(clients_.back()); }
+    void count_clients() {
+        has_clients_ = own_requests_ != 0 || std::ranges::any_of(clients_, std::identity{});
+    }
 
     Alarm alarm_;
     std::atomic<Ticks> poll_due_{never};
     Numbers next_{};
+    int own_requests_ = 0;
+    bool has_clients_ = false;
     bool has_had_client_ = false;
     bool has_warned_ = false;
     std::array<Client*, static_cast<size_t>(Stage::count)> clients_{};

@@ -11,6 +11,7 @@ namespace {
 using namespace ata::status;
 
 constexpr u32 table_alignment = 4;
+constexpr unsigned reads_until_valid = 4; // The status means nothing for the first 400 ns.
 
 } // namespace
 
@@ -33,6 +34,8 @@ u32 IdeChannel::read_data(unsigned size) {
     u32 value = ~u32{0};
     if (phase_ == Phase::exchanging) {
         exchange(value, size, Op::read);
+    } else if (phase_ == Phase::direct) {
+        value = read_direct(size);
     } else if (!is_kept_back()) {
         value = x86::in(ports_.task.start, size);
     }
@@ -58,6 +61,9 @@ u8 IdeChannel::read_task(CpuId cpu, ata::Register name) {
 
 u8 IdeChannel::read_status(CpuId cpu, u16 port) {
     if (phase_ > Phase::running) [[unlikely]] {
+        if (phase_ == Phase::direct) {
+            return notice_direct(x86::in(port));
+        }
         if (phase_ == Phase::lent) {
             return loan_.owes_reset ? busy : loan_.status;
         }
@@ -75,9 +81,28 @@ u8 IdeChannel::peek_status() const {
     return x86::in(ports_.control.start);
 }
 
-// A device ignores what comes while it is busy.
+// For just after a command, or a change of device.
+u8 IdeChannel::await_status() const {
+    for (unsigned reads = 0; reads < reads_until_valid; ++reads) {
+        peek_status();
+    }
+    return peek_status();
+}
+
+// False if a device is at work. It might get done in the middle of `issue`, and then run the
+// command with some registers as they were before.
+[[gnu::noinline]] bool IdeChannel::select(const ata::TaskFile& task) const {
+    if (is_at_work(peek_status())) {
+        return false;
+    }
+    x86::out(ports_.task.start + ata::device, task.last(ata::device));
+    return !is_at_work(await_status());
+}
+
+// A device ignores what comes while it is busy, but for DEVICE RESET.
 void IdeChannel::write_task(CpuId cpu, ata::Register name, u8 value) {
-    if (!is_free(cpu)) {
+    if (!is_free(cpu) &&
+        (phase_ != Phase::direct || name != ata::command || value != ata::device_reset)) {
         return;
     }
     if (name == ata::command) {
@@ -185,20 +210,32 @@ void IdeChannel::stop_engine(u8 direction) {
     x86::out(ports_.engine.start + engine_command, direction);
 }
 
+// The guest's view of the engine stays as it is.
+void IdeChannel::halt_engine() const {
+    x86::out(ports_.engine.start + engine_command, engine_ & engine_to_memory);
+}
+
 // The guest need not have looked at the status.
 bool IdeChannel::is_free(CpuId cpu) {
-    if (phase_ == Phase::running) [[unlikely]] {
-        notice(cpu, peek_status());
+    if (phase_ == Phase::running || phase_ == Phase::direct) [[unlikely]] {
+        catch_up(cpu, peek_status());
     }
     return phase_ == Phase::idle || (phase_ == Phase::lent && !loan_.owes_reset);
+}
+
+[[gnu::noinline]] void IdeChannel::catch_up(CpuId cpu, u8 status) {
+    if (phase_ == Phase::direct) {
+        notice_direct(status);
+    } else if (!is_at_work(status)) {
+        notice(cpu, status & ~(busy | data_request)); // Which a channel with no device shows.
+    }
 }
 
 void IdeChannel::notice(CpuId cpu, u8 status) {
     if (phase_ == Phase::running && (status & (busy | data_request)) == 0) {
         const bool engine_failed =
             kind_.is_dma && (x86::in(ports_.engine.start + engine_status) & engine_error) != 0;
-        // No device answers with a status of zero.
-        end(cpu, (status & (error | fault)) == 0 && status != 0 && !engine_failed);
+        end(cpu, is_success(status) && !engine_failed);
     }
 }
 
@@ -212,22 +249,13 @@ void IdeChannel::notice(CpuId cpu, u8 status) {
 
 [[gnu::noinline]] void IdeChannel::take_command(CpuId cpu, u8 code) {
     kind_ = ata::kind_of(code);
-    if (!kind_.op) {
-        if (code == ata::set_multiple_mode) {
-            multiples_[selected()] = task_.last(ata::count);
-        }
-        if (is_lent()) {
-            phase_ = Phase::held;
-            loan_.command = code;
-        } else {
-            x86::out(ports_.task.start + ata::command, code);
-        }
+    if (!kind_.op && take_direct(cpu, code)) {
         return;
     }
     const bool has_place = kind_.op == Op::read || kind_.op == Op::write;
     const auto sector = has_place ? task_.sector(kind_.is_48_bit) : std::nullopt;
     request_.device = first_device_ + selected();
-    request_.op = has_place && !sector ? Op::other : *kind_.op;
+    request_.op = has_place && !sector ? Op::other : kind_.op.value_or(Op::other);
     request_.command = code;
     request_.sector = guest_sector_ = sector.value_or(0);
     request_.sectors = has_place ? task_.sectors(kind_.is_48_bit) : 0;
@@ -251,14 +279,15 @@ void IdeChannel::take_engine_command(CpuId cpu, u8 value) {
         return;
     } else if (phase_ == Phase::awaiting) {
         submit_with_table(cpu);
-    } else if (is_lent()) {
-        loan_.owes_engine = true;
-    } else if (is_free(cpu) || (phase_ == Phase::running && !kind_.is_dma)) {
+    } else if (!is_lent() && (is_free(cpu) || phase_ == Phase::direct ||
+                              (phase_ == Phase::running && !kind_.is_dma))) {
         start_engine_for_guest(cpu);
     }
 }
 
 // For a command that is no DMA request, so that only the guest's table tells how much moves.
+// Each such command halts the engine and comes here anew: a checkpoint may have sealed the pages of
+// a table that was admitted earlier.
 [[gnu::noinline]] void IdeChannel::start_engine_for_guest(CpuId cpu) {
     const u8 direction = engine_ & engine_to_memory;
     if ((engine_ & engine_start) != 0 && copy_table(cpu, std::nullopt) &&
@@ -317,9 +346,13 @@ void IdeChannel::carry_out(Request& request, Verdict verdict) {
     ata::TaskFile task = task_;
     if (verdict != Verdict::pass ||
         (has_place && request.sector != guest_sector_ &&
-         !task.set_place(request.sector, request.sectors, kind_.is_48_bit))) {
+         !task.set_place(request.sector, request.sectors, kind_.is_48_bit)) ||
+        !select(task)) {
         interrupt_guest(verdict == Verdict::complete && (kind_.is_dma || !has_place));
         return;
+    }
+    if (!kind_.is_dma) {
+        halt_engine();
     }
     issue(task, request.command, kind_.is_48_bit);
     if (!kind_.is_dma) {

@@ -6,7 +6,8 @@
 // they saw. Only the device can interrupt the guest, so a request that is not to reach the disk is
 // replaced by a command that just fails or succeeds.
 //
-// Its functions are in ide_channel.cpp, ide_own.cpp, ide_pieces.cpp and ide_state.cpp.
+// Its functions are in ide_channel.cpp, ide_direct.cpp, ide_own.cpp, ide_pieces.cpp and
+// ide_state.cpp.
 #pragma once
 
 #include "hv/cpu/exit.hpp"
@@ -76,8 +77,9 @@ private:
     static constexpr size_t longest_piece = 128; // Sectors.
 
     enum class Phase : u8 {
-        idle, // Or busy with a command that no service cares about.
+        idle, // The devices may still be busy with a reset.
         running,
+        direct,     // With a command that no service cares about.
         exchanging, // The guest is moving the data of a piece.
 
         // From here on the guest does not reach the device.
@@ -93,10 +95,15 @@ private:
         Ticks deadline = 0;
         u8 status = 0; // This and the error are what the guest had left.
         u8 error = 0;
+        bool is_issued = false;
         bool owes_reset = false;
-        bool owes_engine = false;
         std::optional<u8> command;
         std::optional<Verdict> verdict;
+    };
+
+    struct Direct {
+        u8 command = 0;
+        size_t bytes_read = 0;
     };
 
     struct Pieces {
@@ -115,7 +122,10 @@ private:
         return (task_.last(ata::device) & ata::second_device) != 0 ? 1 : 0;
     }
     u8 peek_status() const;
+    u8 await_status() const;
+    bool select(const ata::TaskFile& task) const;
     bool is_free(CpuId cpu);
+    void catch_up(CpuId cpu, u8 status);
     void notice(CpuId cpu, u8 status);
     void end(CpuId cpu, bool succeeded);
 
@@ -126,15 +136,23 @@ private:
     bool try_to_copy_table(std::optional<u64> size);
     bool copy_table(CpuId cpu, std::optional<u64> size);
     void stop_engine(u8 direction);
+    void halt_engine() const;
     void start_engine(u8 direction) const;
     void start_engine_for_guest(CpuId cpu);
     void load(const ata::TaskFile& task, bool is_48_bit) const;
     void issue(const ata::TaskFile& task, u8 code, bool is_48_bit) const;
     void interrupt_guest(bool succeeded) const;
 
+    // In ide_direct.cpp.
+    bool take_direct(CpuId cpu, u8 code);
+    void run_direct(CpuId cpu, u8 code);
+    u32 read_direct(unsigned size);
+    u8 notice_direct(u8 status);
+
     // In ide_own.cpp.
     void lend();
     void start_own(OwnRequest& request);
+    bool issue_own() const;
     std::optional<bool> advance_own();
     void give_back();
     void note_results();
@@ -167,6 +185,7 @@ private:
     Request request_;
 
     OwnRequest* waiting_ = nullptr; // The first of a list.
+    Direct direct_;
     Loan loan_;
     Pieces pieces_;
     Ticks settle_by_ = never;

@@ -14,7 +14,6 @@ constexpr unsigned sectors_a_poll = 8;
 constexpr u64 patience_seconds = 31; // A disk may have to spin up.
 constexpr u64 quick_command_milliseconds = 50;
 constexpr u64 reset_microseconds = 5;
-constexpr unsigned reads_until_valid = 4; // The status means nothing for the first 400 ns.
 
 } // namespace
 
@@ -35,8 +34,8 @@ bool IdeChannel::is_available() {
     if ((control_ & ata::control::reset) != 0) {
         return false;
     }
-    const u8 status = peek_status();
-    notice(request_.cpu, status);
+    const u8 status = await_status();
+    catch_up(request_.cpu, status);
     return !is_at_work(status);
 }
 
@@ -59,6 +58,9 @@ void IdeChannel::poll() {
 
 // A command leaves its results in the registers.
 void IdeChannel::note_results() {
+    if (is_absent(peek_status())) {
+        return; // What the guest has written may yet be meant for the other device.
+    }
     x86::out(ports_.control.start, control_ & ata::control::no_interrupt);
     for (const ata::Register name : {ata::count, ata::lba_low, ata::lba_middle, ata::lba_high}) {
         task_.amend(name, x86::in(ports_.task.start + name));
@@ -73,11 +75,21 @@ void IdeChannel::lend() {
         note_results();
         phase_ = Phase::lent;
     }
-    x86::out(ports_.engine.start + engine_command, engine_ & engine_to_memory);
+    disks_.note_own_request(true);
+    halt_engine();
     x86::out(ports_.control.start, ata::control::no_interrupt);
 }
 
 void IdeChannel::start_own(OwnRequest& request) {
+    loan_.request = &request;
+    loan_.rest = request.buffer;
+    loan_.deadline = now() + clock_.seconds(patience_seconds);
+    loan_.is_issued = issue_own();
+}
+
+// False if its device is still busy with a reset.
+bool IdeChannel::issue_own() const {
+    const OwnRequest& request = *loan_.request;
     const bool moves_data = request.kind == Kind::read || request.kind == Kind::write;
     const u64 sector = moves_data ? request.sector : 0;
     const u32 sectors = request.buffer.size() / sector_size;
@@ -88,25 +100,22 @@ void IdeChannel::start_own(OwnRequest& request) {
     ata::TaskFile task;
     task.write(ata::device, request.device != first_device_ ? ata::second_device : 0);
     const bool fits = task.set_place(sector, sectors, is_48_bit);
-
-    loan_.request = &request;
-    loan_.rest = request.buffer;
-    loan_.deadline = now() + clock_.seconds(patience_seconds);
+    if (!select(task)) {
+        return false;
+    }
     issue(task, fits ? codes[static_cast<size_t>(request.kind)] : ata::nop, is_48_bit);
+    return true;
 }
 
 // Gives the outcome, once there is one.
 std::optional<bool> IdeChannel::advance_own() {
     OwnRequest& request = *loan_.request;
-    for (unsigned count = 0; count <= sectors_a_poll; ++count) {
-        for (unsigned reads = 0; reads < reads_until_valid; ++reads) {
-            peek_status();
-        }
+    loan_.is_issued = loan_.is_issued || issue_own();
+    for (unsigned count = 0; loan_.is_issued && count <= sectors_a_poll; ++count) {
+        await_status();
         const u8 status = x86::in(ports_.task.start + ata::command);
         if (!is_at_work(status)) {
-            // No device answers with a status of zero.
-            const bool succeeded =
-                loan_.rest.empty() && (status & (error | fault)) == 0 && status != 0;
+            const bool succeeded = loan_.rest.empty() && is_success(status);
             if (succeeded && request.kind == Kind::measure) {
                 request.sector = ata::capacity_in(request.buffer);
             }
@@ -129,12 +138,13 @@ std::optional<bool> IdeChannel::advance_own() {
 
 void IdeChannel::give_back() {
     const Loan loan = std::exchange(loan_, {});
+    disks_.note_own_request(false);
     phase_ = phase_ == Phase::lent || loan.command ? Phase::idle : phase_;
     if (loan.owes_reset) {
         reset_devices();
     } else {
         x86::out(ports_.task.start + ata::device, task_.last(ata::device));
-        if (const u8 status = peek_status();
+        if (const u8 status = await_status();
             !is_at_work(status) && ((status ^ loan.status) & error) != 0) {
             run_at_once(task_, (loan.status & error) != 0 ? ata::nop : ata::check_power_mode,
                         ata::control::no_interrupt);
@@ -144,10 +154,7 @@ void IdeChannel::give_back() {
     x86::out(ports_.control.start, control_);
 
     if (loan.command) {
-        x86::out(ports_.task.start + ata::command, *loan.command);
-    }
-    if (loan.owes_engine && phase_ == Phase::idle) {
-        start_engine_for_guest(request_.cpu);
+        run_direct(request_.cpu, *loan.command);
     }
     if (loan.verdict) {
         carry_out(request_, *loan.verdict);
@@ -159,9 +166,8 @@ void IdeChannel::run_at_once(const ata::TaskFile& task, u8 code, u8 control) con
     x86::out(ports_.control.start, control);
     issue(task, code, false);
     const Ticks deadline = now() + clock_.milliseconds(quick_command_milliseconds);
-    for (unsigned reads = 0;
-         (is_at_work(peek_status()) || reads < reads_until_valid) && now() < deadline;) {
-        ++reads;
+    while (is_at_work(await_status()) && now() < deadline) {
+        relax();
     }
     if ((control & ata::control::no_interrupt) != 0) {
         x86::in(ports_.task.start + ata::command); // Or it would interrupt as soon as it may.

@@ -51,7 +51,8 @@ void IdeChannel::exchange(u32& value, unsigned size, Op op) {
     }
     u8* place = &buffer_[pieces_.position];
     op == Op::read ? std::memcpy(&value, place, size) : std::memcpy(place, &value, size);
-    if ((pieces_.position += size) < pieces_.memory.size) {
+    pieces_.position += size;
+    if (pieces_.position < pieces_.memory.size) {
         return;
     }
     if (op == Op::write) {

@@ -33,7 +33,7 @@ bool IdeChannel::is_quiet() {
 
 // A transfer gets time to end by itself. One that waits for the guest is reset at once.
 bool IdeChannel::settle() {
-    if (phase_ > Phase::running && phase_ != Phase::lent) {
+    if (phase_ > Phase::direct && phase_ != Phase::lent) {
         end(request_.cpu, false);
     }
     if (is_lent()) {
@@ -59,9 +59,13 @@ bool IdeChannel::settle() {
             settle_by_ = now() + clock_.seconds(reset_seconds);
             return false;
         }
+        // The device is dead, and the owners of these would wait for ever.
+        for (OwnRequest* next = std::exchange(waiting_, nullptr); next != nullptr;) {
+            std::exchange(next, next->next)->owner->own_request_ended(false);
+        }
     }
     stop_engine(0);
-    return waiting_ == nullptr || now() >= settle_by_;
+    return waiting_ == nullptr;
 }
 
 void IdeChannel::save(State& state) {
