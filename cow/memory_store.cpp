@@ -31,8 +31,8 @@ bool MemoryStore::keep(CpuId cpu, Physical page, Origin origin) {
     }
     {
         const Locked locked(lock_);
-        if ((has_given_up_ || !memory_.is_ram(page_at(page)) || copy(page)) &&
-            watches_.unseal(page)) {
+        if (memory_.is_ram(page_at(page)) ? (has_given_up_ || copy(page)) && watches_.unseal(page)
+                                          : watches_.unseal_outside(memory_.map(), page)) {
             return true;
         }
     }

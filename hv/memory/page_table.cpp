@@ -27,6 +27,13 @@ void PageTable::seal(u64& entry) const {
     }
 }
 
+void PageTable::seal_entries(Table& table) const {
+#pragma GCC unroll 8
+    for (u64& entry : table.entries) {
+        seal(entry);
+    }
+}
+
 void PageTable::seal(Range range) {
     for (unsigned index = x86::entry_index(range.start, top_level);
          index <= x86::entry_index(range.end() - 1, top_level); ++index) {
@@ -40,10 +47,7 @@ Level PageTable::lower_seals(u64 address) {
     while (leads_to_table(*entry, level)) {
         Table& below = table_below(*entry);
         if ((*entry & sealed) != 0) {
-#pragma GCC unroll 8
-            for (u64& each : below.entries) {
-                seal(each);
-            }
+            seal_entries(below);
             publish(*entry, address_of(&below) | shape_.link_bits);
         }
         entry = &below.entries[x86::entry_index(address, --level)];

@@ -52,6 +52,9 @@ public:
     // Seals the top entries for a range, which takes the same time however the rest is split.
     void seal(Range range);
 
+    // Seals each entry of a table, which may be a view's.
+    void seal_entries(x86::Table& table) const;
+
     // Hands each seal on the way to `address` down to the entries below it, until the leaf has it.
     // Returns the leaf's level.
     x86::Level lower_seals(u64 address);

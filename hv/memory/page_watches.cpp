@@ -116,6 +116,17 @@ bool PageWatches::unseal(Physical page) {
     return set_sealed(page_at(page), false);
 }
 
+bool PageWatches::unseal_outside(const MemoryMap& map, Physical page) {
+    const Locked locked(lock_);
+    for (x86::Level level = table_.lower_seals(page.value); level > 1; --level) {
+        const u64 size = x86::entry_span(level);
+        if (const Range block{page.value & -size, size}; !map.touches_ram(block)) {
+            return set_sealed(block, false);
+        }
+    }
+    return set_sealed(page_at(page), false);
+}
+
 void PageWatches::reseal(Physical page) {
     const Locked locked(lock_);
     table_.lower_seals(page.value);
@@ -133,10 +144,12 @@ void PageWatches::unseal_all() {
         const x86::Level level = table_.lower_seals(address);
         const u64 size = x86::entry_span(std::max(level, 2U));
         set_sealed({address & -size, size}, false);
-        if (level == 1) {
+        const u64 next = (address & -size) + size;
+        // A table of large pages can be rejoined only after the last of them.
+        if (level == 1 || (level == 2 && next % x86::entry_span(3) == 0)) {
             note_untidy(address);
         }
-        address = (address & -size) + size;
+        address = next;
     }
     sealed_ = {};
     rejoin_untidy_blocks();

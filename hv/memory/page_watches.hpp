@@ -5,6 +5,7 @@
 #pragma once
 
 #include "hv/base/static_vector.hpp"
+#include "hv/memory/memory_map.hpp"
 #include "hv/memory/second_level.hpp"
 
 namespace uw {
@@ -80,6 +81,10 @@ public:
 
     // False if there was no memory to split a large page.
     [[nodiscard]] bool unseal(Physical page);
+
+    // The same for a page that is not RAM. No rollback seals it again, so its neighbours go with
+    // it, or a guest could fill the pool with tables for good.
+    [[nodiscard]] bool unseal_outside(const MemoryMap& map, Physical page);
 
     // Seals one page again. Other CPUs may miss that until `publish` has returned.
     void reseal(Physical page);

@@ -17,8 +17,11 @@ u64* SparseMap::find(u64 key) const {
 }
 
 u64* SparseMap::insert(u64 key) {
-    if (root_ == nullptr && (root_ = nodes_->make()) == nullptr) {
-        return nullptr;
+    if (root_ == nullptr) {
+        root_ = nodes_->make();
+        if (root_ == nullptr) {
+            return nullptr;
+        }
     }
     Path path; // NOLINT: filled as far as it is read.
     Node* node = root_;

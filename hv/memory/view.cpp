@@ -38,12 +38,19 @@ bool View::remap(const PageTable& shared, Physical page, Mapping mapping) {
     for (x86::Level level = PageTable::top_level; table != nullptr && level > 1; --level) {
         u64& entry = table->entries[x86::entry_index(page.value, level)];
         table = private_table_below(entry, level);
-        if (table != nullptr) {
-            // A link keeps its bits, since it may have a seal for the other pages below it.
-            entry = address_of(table) |
-                    (PageTable::leads_to_table(entry, level) ? entry & ~x86::entry::frame
-                                                             : shared.shape().link_bits);
+        if (table == nullptr) {
+            break;
         }
+        // A link's seal stays for the other pages below it. It is in the way of a write only if
+        // another CPU has unsealed this page since the link was copied.
+        const bool is_sealed =
+            PageTable::leads_to_table(entry, level) && (entry & PageTable::sealed) != 0;
+        const bool keeps_seal = is_sealed && (mapping.bits & shared.shape().write_bit) == 0;
+        if (is_sealed && !keeps_seal) {
+            shared.seal_entries(*table);
+        }
+        entry = address_of(table) |
+                (keeps_seal ? entry & ~x86::entry::frame : shared.shape().link_bits);
     }
     if (table != nullptr) {
         table->entries[x86::entry_index(page.value, 1)] = mapping.to_entry(1);

@@ -31,7 +31,11 @@ void History::forget(size_t moment) {
         return;
     }
     newest_ = moment - 1;
-    while (const auto entry = moments_[moment].changes.take_first()) {
+    for (;;) {
+        const auto entry = moments_[moment].changes.take_first();
+        if (!entry) {
+            return;
+        }
         u64* older = moments_[newest_].changes.insert(entry->key);
         if (older == nullptr) {
             lose_all();

@@ -31,12 +31,13 @@ public:
     void recall(size_t moment, Release release, Restore restore) {
         SparseMap& changes = moments_[moment].changes;
         frames_.set_witness(nullptr);
-        for (auto entry = changes.first_from(0); entry;
-             entry = changes.first_from(entry->key + 1)) {
-            release(past_of(*entry));
+        for (u64 key = 0, left = changes.size(); left != 0; --left) {
+            const Past past = past_of(changes.first_from(key).value_or(SparseMap::Entry{}));
+            release(past);
+            key = u64{past.frame} + 1;
         }
-        while (const auto entry = changes.take_first()) {
-            restore(past_of(*entry));
+        while (!changes.empty()) {
+            restore(past_of(changes.take_first().value_or(SparseMap::Entry{})));
         }
         frames_.set_witness(this);
     }
