@@ -18,16 +18,27 @@ std::span<u8> bytes_of(T& object) {
 
 } // namespace
 
+// A journal that may be in force is not written anew: it would take what has reached only a disk's
+// cache for what that disk held before.
 void Committer::start() {
     state_ = State::working;
     cursor_ = 0;
-    header_ = {};
-    next_ = &Committer::read_old_block;
+    if (overlay_.is_frozen() && header_.records != 0) {
+        next_ = &Committer::write_header;
+    } else {
+        header_ = {};
+        unflushed_ = 0;
+        next_ = &Committer::read_old_block;
+    }
     go_on();
 }
 
 bool Committer::find_block(bool for_journal) {
-    while (const auto entry = overlay_.first_from(cursor_)) {
+    for (;;) {
+        const auto entry = overlay_.first_from(cursor_);
+        if (!entry) {
+            return false;
+        }
         const u32 device = Overlay::place_of(entry->key).device;
         if (for_journal && layout_.is_transient(device)) {
             cursor_ = Overlay::key_of({device + 1, 0});
@@ -39,7 +50,6 @@ bool Committer::find_block(bool for_journal) {
             return true;
         }
     }
-    return false;
 }
 
 void Committer::read_old_block() {
@@ -59,9 +69,14 @@ void Committer::spill_block() {
     slot_ = entry_.block.is_spilled ? entry_.block.where : overlay_.free_slot();
     if (entry_.block.is_spilled) {
         next_ = &Committer::add_record;
-    } else {
-        submit(Kind::write, layout_.slot(slot_), entry_.block.bytes(), &Committer::add_record);
+        return;
     }
+    // The rest of a borrowed page may be a copy of the guest's RAM, which is not for a disk.
+    const std::span<u8> bytes = entry_.block.bytes();
+    for (u8 rest = ~entry_.block.valid; rest != 0; rest &= rest - 1) {
+        std::ranges::fill(bytes.subspan(std::countr_zero(rest) * sector_size, sector_size), 0);
+    }
+    submit(Kind::write, layout_.slot(slot_), bytes, &Committer::add_record);
 }
 
 void Committer::add_record() {
@@ -70,6 +85,7 @@ void Committer::add_record() {
     }
     const auto [device, sector] = Overlay::place_of(entry_.key);
     header_.disks[device] = {disks_.place_of(device), redirector_.sectors_of(device)};
+    unflushed_ |= bit(device) | bit(layout_.block(0).device);
     UwJournalRecord& record = records_[header_.records++ % records_.size()];
     record = {};
     record.block = sector / block_sectors;
@@ -92,16 +108,20 @@ void Committer::write_records(Step next) {
            bytes_of(records_), next);
 }
 
+// The disks too: what the records say of them must outlast a power cut.
 void Committer::flush_journal() {
-    submit(Kind::flush, layout_.block(0), {}, &Committer::write_header);
+    if (!flush_next(&Committer::flush_journal)) {
+        next_ = &Committer::write_header;
+    }
 }
 
 // For the journal, and again with no records once the disks have it all.
 void Committer::write_header() {
-    is_decided_ = true;
+    overlay_.freeze(true);
     std::ranges::copy(std::string_view{UW_JOURNAL_MAGIC}, header_.magic);
     header_.version = UW_JOURNAL_VERSION;
     header_.first_slot = header_.records != 0 ? layout_.first_slot() : 0;
+    header_.checksum = 0;
     header_.checksum = uw_sector_checksum(&header_);
     submit(Kind::write, layout_.block(0), bytes_of(header_), &Committer::flush_header);
 }
@@ -132,18 +152,24 @@ void Committer::write_sectors() {
     const unsigned count = std::countr_one<u8>(unwritten_ >> first);
     unwritten_ &= ~low_bits(first + count);
     unflushed_ |= bit(device);
-    is_decided_ = true;
+    overlay_.freeze(true);
     submit(Kind::write, {device, sector + first},
            bytes.subspan(first * sector_size, count * sector_size),
            unwritten_ != 0 ? &Committer::write_sectors : &Committer::load_block);
 }
 
+bool Committer::flush_next(Step again) {
+    if (unflushed_ == 0) {
+        return false;
+    }
+    const u32 device = std::countr_zero(unflushed_);
+    unflushed_ &= unflushed_ - 1;
+    submit(Kind::flush, {device, 0}, {}, again);
+    return true;
+}
+
 void Committer::flush_disks() {
-    if (unflushed_ != 0) {
-        const u32 device = std::countr_zero(unflushed_);
-        unflushed_ &= unflushed_ - 1;
-        submit(Kind::flush, {device, 0}, {}, &Committer::flush_disks);
-    } else {
+    if (!flush_next(&Committer::flush_disks)) {
         next_ = std::exchange(header_, {}).records != 0 ? &Committer::write_header : nullptr;
     }
 }
@@ -159,7 +185,7 @@ void Committer::own_request_ended(bool succeeded) {
     if (succeeded) {
         go_on();
     } else {
-        state_ = is_decided_ ? State::half_done : State::failed;
+        state_ = overlay_.is_frozen() ? State::half_done : State::failed;
     }
 }
 
@@ -169,7 +195,7 @@ void Committer::go_on() {
     }
     if (own_.owner == nullptr) {
         state_ = State::done;
-        is_decided_ = false;
+        overlay_.freeze(false);
     }
 }
 

@@ -39,6 +39,7 @@ private:
     void flush_disks();
 
     void go_on();
+    bool flush_next(Step again);
     bool find_block(bool for_journal);
     void write_records(Step next);
     void submit(Kind kind, Place place, std::span<u8> bytes, Step next);
@@ -49,7 +50,6 @@ private:
     Overlay& overlay_;
     const Redirector& redirector_;
     State state_ = State::done;
-    bool is_decided_ = false;
     Step next_ = nullptr;
     disk::OwnRequest own_;
 

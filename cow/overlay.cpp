@@ -54,6 +54,9 @@ bool Overlay::has_any(u32 device, Range sectors) const {
 }
 
 std::optional<Block> Overlay::open(CpuId cpu, Key key) {
+    if (is_frozen_) {
+        return std::nullopt;
+    }
     if (const u64* value = newest().find(key)) {
         return block_in(*value);
     }

@@ -56,7 +56,8 @@ public:
 
     // The rest works on the newest layer.
 
-    // Adds the block, with nothing valid, if the layer lacks it. Empty if the store is full.
+    // Adds the block, with nothing valid, if the layer lacks it. Empty if the store is full, or
+    // frozen.
     std::optional<Block> open(CpuId cpu, Key key);
     void mark_written(Key key, u8 sectors, u8 inherited);
     std::optional<Entry> first_from(Key key) const;
@@ -64,6 +65,11 @@ public:
     // For a block in the pool, which always has a slot to go to. `spill` follows once it is there.
     u64 free_slot();
     void spill(Key key, u64 slot);
+
+    // While a commit has been decided and is not done, the blocks must stay as its journal has
+    // them.
+    void freeze(bool is_frozen) { is_frozen_ = is_frozen; }
+    bool is_frozen() const { return is_frozen_; }
 
     void push() { ++depth_; }
     void pop() { --depth_; } // An empty one.
@@ -83,6 +89,7 @@ private:
     std::array<SparseMap, most_checkpoints> layers_;
     std::array<u64, most_checkpoints> sectors_{};
     size_t depth_ = 0;
+    bool is_frozen_ = false;
     u64 pooled_ = 0;
     u64 spilled_ = 0;
     std::span<u64> slots_in_use_; // A bit each.

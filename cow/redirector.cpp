@@ -41,12 +41,6 @@ bool Redirector::is_forbidden(const disk::Request& request) {
 }
 
 Verdict Redirector::submitted(disk::Request& request) {
-    if (is_forbidden(request)) {
-        return Verdict::fail;
-    }
-    if (request.op != Op::read && request.op != Op::write) {
-        return Verdict::pass;
-    }
     Task& task = tasks_[request.slot];
     task = {.request = &request,
             .is_write = request.op == Op::write,
@@ -128,9 +122,19 @@ Verdict Redirector::work(Task& task) {
     return task.has_failed ? Verdict::fail : Verdict::complete;
 }
 
-// Empty if the data is to be moved here.
+// Empty if the data is to be moved here. All is judged only now, since a checkpoint may have been
+// taken while the request waited.
 std::optional<Verdict> Redirector::begin(Task& task) {
     const disk::Request& request = *task.request;
+    if (is_forbidden(request)) {
+        return Verdict::fail;
+    }
+    if (request.op == Op::other) {
+        sizes_[request.device] = 0; // It may change that.
+    }
+    if (request.op != Op::read && request.op != Op::write) {
+        return Verdict::pass;
+    }
     if (!request.is_piece) {
         // Neither DMA nor a copy from the overlay is stopped by a seal.
         if (!task.is_write && !memory_.keep_for_device(request.cpu, request.memory)) {

@@ -12,7 +12,7 @@ namespace uw::cow {
 
 class Redirector final : public disk::Redirector, disk::OwnRequest::Owner {
 public:
-    // What remains of a read or a write.
+    // What remains of a request.
     struct Task {
         disk::Request* request = nullptr; // One of these two is set.
         disk::OwnRequest* own = nullptr;
