@@ -17,6 +17,9 @@ UNIT_SOURCES_introspect := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/order
 UNIT_SOURCES_disk := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp \
     $(filter-out %/ide.cpp,$(wildcard hv/disk/*.cpp)) \
     $(filter-out %/service.cpp,$(wildcard introspect/cache/*.cpp))
+UNIT_SOURCES_cow := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/disk/disks.cpp \
+    uefi-loader/Journal.c \
+    $(addprefix cow/,committer.cpp layout.cpp memory_store.cpp overlay.cpp redirector.cpp transfers.cpp)
 
 UNIT_SUITES := $(notdir $(patsubst %/,%,$(sort $(dir $(wildcard tests/unit/*/*.cpp)))))
 
@@ -29,6 +32,7 @@ $(BUILD)/unit/%.c.o: %.c | $(GENERATED) test-packages
 	@$(CC) -I. $(EDK2_INCLUDES) $(LIBRARY_FLAGS) $(WARNINGS) $(SANITIZE) -MMD -MP -c $< -o $@
 
 $(BUILD)/unit/tests/unit/loader/%.o: UNIT_FLAGS += $(EDK2_INCLUDES)
+$(BUILD)/unit/tests/unit/cow/%.o: UNIT_FLAGS += $(EDK2_INCLUDES)
 
 define unit_suite
 $(BUILD)/unit/$(1)-test: \

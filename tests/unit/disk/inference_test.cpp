@@ -212,23 +212,94 @@ TEST_F(HostileBitmapsTest, AllUnderOneRead) {
     expect_a_read_to_end_soon_and_leave_no_bitmap();
 }
 
-TEST_F(InferenceTest, AnyOrderOfEventsKeepsOneFrameAPlaceAndAWatchWhereItIsNeeded) {
-    constexpr u64 count = 24;
-    std::mt19937_64 random(1); // NOLINT: the same each time.
-    for (unsigned round = 0; round < 20'000; ++round) {
+struct RandomEventsTest : InferenceTest {
+    static constexpr u64 count = 24;
+
+    // Of each frame.
+    using Holdings = std::vector<std::pair<State, u64>>;
+
+    void take_random_step() {
         if (random() % 2 != 0) {
             transfer(random() % 2 != 0 ? Op::read : Op::write, swap_start - count + random() % 48,
                      random() % (count - 2), 1 + random() % 3);
         } else {
             write(random() % count, static_cast<Write>(random() % 7), random() % count);
         }
+    }
+
+    Holdings checked_holdings() {
+        Holdings holdings;
         for (u64 number = 0; number < count; ++number) {
             const Frames::Index index = frames.index_of(frame(number)).value_or(0);
             const State state = frames.state(index);
-            ASSERT_EQ(machine.watches.is_watched_by(watch, frame(number)), is_watched(state));
-            ASSERT_TRUE(state == State::none || frames.find(frames.place(index)) == index);
+            EXPECT_EQ(machine.watches.is_watched_by(watch, frame(number)), is_watched(state));
+            EXPECT_TRUE(state == State::none || frames.find(frames.place(index)) == index);
+            holdings.emplace_back(state, state != State::none ? frames.place(index).sector : 0);
+        }
+        return holdings;
+    }
+
+    std::mt19937_64 random{1}; // NOLINT: the same each time.
+    History history{frames, machine.pool};
+};
+
+TEST_F(RandomEventsTest, AnyOrderKeepsOneFrameAPlaceAndAWatchWhereItIsNeeded) {
+    for (unsigned round = 0; round < 20'000 && !HasFailure(); ++round) {
+        take_random_step();
+        checked_holdings();
+    }
+}
+
+TEST_F(RandomEventsTest, ARecallGivesEachFrameWhatItHeldAndEvictsNothing) {
+    transfer(Op::read, 100, count); // So that the tables stay split.
+    const u64 used = machine.pool.used();
+    std::vector<Holdings> moments;
+    for (unsigned round = 0; round < 10'000 || !moments.empty(); ++round) {
+        const u64 choice = random() % 40;
+        if (choice == 0 && moments.size() < Service::most_moments && round < 10'000) {
+            history.remember(moments.size());
+            moments.push_back(checked_holdings());
+        } else if (choice == 1 && !moments.empty()) {
+            moments.pop_back();
+            history.forget(moments.size());
+        } else if (choice == 2 && !moments.empty()) {
+            evictions();
+            ASSERT_TRUE(history.knows(moments.size() - 1));
+            inference->recall(history, moments.size() - 1);
+            ASSERT_EQ(checked_holdings(), moments.back());
+            ASSERT_EQ(evictions(), Pages{});
+        } else {
+            take_random_step();
         }
     }
+    EXPECT_EQ(machine.pool.used(), used);
+}
+
+TEST_F(RandomEventsTest, AFullPoolLosesEveryMoment) {
+    transfer(Op::read, 100, 0);
+    history.remember(0);
+    history.remember(1);
+    while (machine.pool.take_page() != nullptr) {
+    }
+    transfer(Op::read, 101, 1);
+    EXPECT_FALSE(history.knows(0) || history.knows(1));
+}
+
+TEST_F(RandomEventsTest, ABitmapThatWasLearnedAfterAMomentIsLostByItsRecall) {
+    Volume& volume = *volumes->begin();
+    volume.sectors = {0, bit(19)};
+    volume.content = Volume::Content::ext;
+    volume.layout = {.block_size = page_size, .blocks = bit(16), .blocks_a_group = bit(15)};
+    ASSERT_TRUE(volume.groups.add(0, machine.pool) && volume.groups.add(1, machine.pool));
+    word_at(frame(0).value) = ~u64{0}; // A bitmap has its own block in use.
+    transfer(Op::write, 0, 0);
+    history.remember(0);
+    transfer(Op::write, 1, 1);
+    ASSERT_EQ(volume.groups[1].cached_at, frame(1).value);
+    inference->recall(history, 0);
+    EXPECT_EQ(volume.groups[0].cached_at, frame(0).value);
+    EXPECT_EQ(volume.groups[1].cached_at, 0);
+    EXPECT_FALSE(machine.watches.is_watched_by(watch, frame(1)));
 }
 
 } // namespace

@@ -26,9 +26,11 @@ void require(bool condition, const char* what) {
 // The manual's EPT entry: permissions in bits 0 to 2, the type in 3 to 5, a large page in bit 7.
 constexpr u64 frame_bits = 0x000f'ffff'ffff'f000;
 
-u64 entry_in(u64 table, u64 address, x86::Level level) {
+// With no more permissions than the link that leads to its table.
+u64 entry_in(u64 link, u64 address, x86::Level level) {
+    const u64 table = link & frame_bits;
     require(model::reserved.contains(table), "the processor walked a table outside the pool");
-    return model::word_at(table + 8 * ((address >> (3 + 9 * level)) & 511));
+    return model::word_at(table + 8 * ((address >> (3 + 9 * level)) & 511)) & (link | ~u64{7});
 }
 
 bool ends_walk(u64 entry, x86::Level level) {
@@ -131,7 +133,7 @@ std::optional<u64> Processor::translate(u64 address, Access access) {
     }
     u64 entry = level <= 4 ? ept_cache_[key(level)] : root | 7;
     while (!ends_walk(entry, level)) {
-        entry = entry_in(entry & frame_bits, address, --level);
+        entry = entry_in(entry, address, --level);
         if ((entry & 7) != 0) {
             ept_cache_[key(level)] = entry;
         }
@@ -218,18 +220,16 @@ u64 Processor::load(u64 address, Access access) {
     return value;
 }
 
-bool Processor::try_write(u64 address, u64 value) {
-    return enter([&](x86::Registers&) {
-        const auto frame = translate(address, Access::write);
-        if (frame) {
-            word_at(*frame) = value;
-        }
-        return frame.has_value();
-    });
+bool Processor::try_write_all(const std::vector<u64>& addresses, u64 value) {
+    return enter(store(addresses, value));
 }
 
 void Processor::write_all(const std::vector<u64>& addresses, u64 value) {
-    finish([&](x86::Registers&) {
+    finish(store(addresses, value));
+}
+
+Processor::Instruction Processor::store(const std::vector<u64>& addresses, u64 value) {
+    return [this, addresses, value](x86::Registers&) {
         std::vector<u64> frames;
         for (const u64 address : addresses) {
             const auto frame = translate(address, Access::write);
@@ -242,7 +242,7 @@ void Processor::write_all(const std::vector<u64>& addresses, u64 value) {
             word_at(frame) = value;
         }
         return true;
-    });
+    };
 }
 
 void Processor::fill(Range range, u64 value) {
@@ -301,9 +301,9 @@ Machine::Machine(const Options& options)
 
 Leaf Machine::leaf(u64 address) const {
     x86::Level level = 4;
-    u64 entry = entry_in(watches.root_address(), address, level);
+    u64 entry = entry_in(watches.root_address() | 7, address, level);
     while (!ends_walk(entry, level)) {
-        entry = entry_in(entry & frame_bits, address, --level);
+        entry = entry_in(entry, address, --level);
     }
     return decode(entry, address, level);
 }

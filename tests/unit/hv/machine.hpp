@@ -53,7 +53,8 @@ public:
     void init();
 
     // One entry of a write, so that other CPUs can act in the middle. True when it is done.
-    bool try_write(u64 address, u64 value);
+    bool try_write(u64 address, u64 value) { return try_write_all({address}, value); }
+    bool try_write_all(const std::vector<u64>& addresses, u64 value);
 
     std::map<u64, u64> vmcs;
     std::set<std::string> linear_tlb; // Emptied by INVVPID for the guest's VPID.
@@ -74,6 +75,7 @@ private:
 
     void serve_requests();
     u64 load(u64 address, Access access);
+    Instruction store(const std::vector<u64>& addresses, u64 value);
     bool enter(const Instruction& instruction);
     void finish(const Instruction& instruction);
     bool exit_with(vmx::Reason reason, u64 qualification = 0);

@@ -4,6 +4,8 @@
 
 #include <gtest/gtest.h>
 
+#include <random>
+
 namespace uw::processes {
 namespace {
 
@@ -32,6 +34,12 @@ struct TrackerTest : testing::Test, Observer {
         last = space;
     }
     void lost_track(CpuId, Physical) override { story.emplace_back("lost"); }
+    void undone(const Space& space) override {
+        story.push_back("undone " + std::to_string(space.id));
+    }
+    void revived(const Space& space) override {
+        story.push_back("revived " + std::to_string(space.id));
+    }
     Ticks busy_time(CpuId) const override { return time; }
 
     static Paging paging(u64 root) { return {Paging::Mode::four_levels, {root}}; }
@@ -185,6 +193,81 @@ TEST_F(TrackerTest, ASpaceThatAWakingCpuSwitchesToIsChargedFromTheSwitch) {
     time = 300;
     cpu.write(root + stack_slot, 0);
     EXPECT_EQ(last.cpu_time, 200);
+}
+
+TEST_F(TrackerTest, ARecallGivesAReusedRootBackToItsSpaceWithItsTwinAndItsTime) {
+    const u64 root = make_space();
+    const u64 twin = ram.start + 100 * mib;
+    const u64 entry = word_at(twin + stack_slot) = word_at(root + stack_slot);
+    cpu.load_cr3(root);
+    cpu.load_cr3(twin);
+    time = 70;
+    ASSERT_TRUE(tracker->remember(0));
+    time = 500;
+    cpu.load_cr3(make_space(kernel_page));
+    cpu.write(root + stack_slot, 0);
+    cpu.write(root + stack_slot, entry);
+    cpu.load_cr3(root);
+    tracker->recall(0);
+    EXPECT_EQ(tracker->id_at({twin}), 1);
+    cpu.write(root + stack_slot, 0);
+    EXPECT_EQ(story, (Story{"start 1", "exit 1", "start 2", "undone 2", "revived 1", "exit 1"}));
+    EXPECT_EQ(last.cpu_time, 70);
+}
+
+TEST_F(TrackerTest, NestedRecallsTellJustWhatDiffersAndLeaveNoMemoryTaken) {
+    using Ids = std::map<u64, u64>; // By root. One that is no space has 0.
+    const u64 used = machine.pool.used();
+    const u64 idle = make_space(kernel_page);
+    Ids ids;
+    Ids entries;
+    for (int count = 0; count < 12; ++count) {
+        const u64 root = make_space();
+        ids[root] = 0;
+        entries[root] = word_at(root + stack_slot);
+    }
+    std::vector<Ids> moments;
+    u64 last_id = 0;
+    std::mt19937_64 random(1); // NOLINT: the same each time.
+    for (unsigned round = 0; round < 3000; ++round) {
+        const auto [root, id] = *std::next(ids.begin(), static_cast<int>(random() % ids.size()));
+        const u64 choice = random() % 20;
+        if (choice == 0 && moments.size() < Service::most_moments) {
+            ASSERT_TRUE(tracker->remember(moments.size()));
+            moments.push_back(ids);
+        } else if (choice == 1 && !moments.empty()) {
+            moments.pop_back();
+            tracker->forget(moments.size());
+        } else if (choice == 2 && !moments.empty()) {
+            std::multiset<std::string> expected;
+            for (const auto& [each, then] : moments.back()) {
+                const u64 now = std::exchange(ids[each], then);
+                if (now != then) {
+                    expected.insert(
+                        {"undone " + std::to_string(now), "revived " + std::to_string(then)});
+                }
+                word_at(each + stack_slot) = entries[each];
+            }
+            std::erase_if(expected, [](const std::string& line) { return line.ends_with(" 0"); });
+            story.clear();
+            tracker->recall(moments.size() - 1);
+            ASSERT_EQ(std::multiset(story.begin(), story.end()), expected);
+        } else if (id != 0) {
+            cpu.write(root + stack_slot, ids[root] = 0);
+        } else {
+            word_at(root + stack_slot) = entries[root];
+            cpu.load_cr3(root);
+            cpu.load_cr3(idle);
+            ids[root] = ++last_id;
+        }
+        for (const auto& [each, expected] : ids) {
+            ASSERT_EQ(tracker->id_at({each}), expected);
+            ASSERT_EQ(machine.leaf(each).access != Access::all, expected != 0);
+        }
+    }
+    tracker->forget_all();
+    machine.watches.tidy();
+    EXPECT_EQ(machine.pool.used(), used);
 }
 
 } // namespace
