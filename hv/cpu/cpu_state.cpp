@@ -4,6 +4,7 @@
 namespace uw {
 
 void Cpu::save(State& state) {
+    step_.close(); // The watchers may have yet to hear of its last write.
     unblock_nmis();
     state.is_saved = true;
     vcpu_.save(state.vcpu);

@@ -45,7 +45,7 @@ def booted(image, append="", **options):
 def under_load(machine):
     group = sh(machine, f"{LOAD} echo $$").strip()
     yield
-    assert sh(machine, "pidof witness | wc -w") == "5\n"
+    assert sh(machine, "pidof witness | wc -w") == "5\n", complaints(machine)
     sh(machine, f"kill -9 -{group}; while pidof witness; do sleep 0.1; done")
     sh(machine, "rm -rf /witness /mnt/witness /mnt/copy /mnt/dir")
 
