@@ -24,19 +24,18 @@ constexpr bool leads_to_table(u64 entry) {
 
 [[gnu::noinline, gnu::flatten]] u64 VirtualReader::find_from_root(u64 address, Page& page) {
     const bool can_walk = paging_.levels() != 0 && x86::is_canonical({address}, paging_.levels());
-    auto table = can_walk ? memory_.table_at(paging_.root) : std::nullopt;
+    const volatile u64* table = can_walk ? table_at(paging_.root.value) : nullptr;
     for (x86::Level level = paging_.levels(); level > directory_level; --level) {
-        const u64 entry = table ? (*table)[x86::entry_index(address, level)] : 0;
-        table =
-            leads_to_table(entry) ? memory_.table_at({entry & x86::entry::frame}) : std::nullopt;
+        const u64 entry = table != nullptr ? table[x86::entry_index(address, level)] : 0;
+        table = leads_to_table(entry) ? table_at(entry) : nullptr;
     }
-    if (!table) {
+    if (table == nullptr) {
         const Translation found = memory_.translate(paging_, {address});
         return found ? remember(address, found.address.value, page) : absent;
     }
     constexpr u64 span = x86::entry_span(directory_level + 1);
     directory_covers_ = {address & ~(span - 1), span};
-    directory_ = table->data();
+    directory_ = table;
     return find_below_directory(address, page);
 }
 
@@ -52,12 +51,18 @@ u64 VirtualReader::find_below_directory(u64 address, Page& page) {
     if (!leads_to_table(entry)) {
         return through(entry, directory_level);
     }
-    const auto table = memory_.table_at({entry & x86::entry::frame});
-    return table ? through((*table)[x86::entry_index(address, 1)], 1) : absent;
+    const volatile u64* table = table_at(entry);
+    return table != nullptr ? through(table[x86::entry_index(address, 1)], 1) : absent;
 }
 
-u64 VirtualReader::remember(u64 address, u64 physical, Page& page) const {
-    if (!memory_.is_ram(page_at({physical}))) {
+// The table that an entry leads to, if that is in guest RAM.
+const volatile u64* VirtualReader::table_at(u64 entry) {
+    const u64 frame = entry & x86::entry::frame;
+    return is_ram(frame) ? pointer_to<u64>(frame) : nullptr;
+}
+
+u64 VirtualReader::remember(u64 address, u64 physical, Page& page) {
+    if (!is_ram(physical)) {
         return absent;
     }
     page = {address | (page_size - 1), physical - address};

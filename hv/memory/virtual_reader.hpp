@@ -67,11 +67,18 @@ private:
     u64 find_anew(u64 address, Page& page);
     u64 find_from_root(u64 address, Page& page);
     u64 find_below_directory(u64 address, Page& page);
-    u64 remember(u64 address, u64 physical, Page& page) const;
+    u64 remember(u64 address, u64 physical, Page& page);
+    const volatile u64* table_at(u64 entry);
+
+    // Banks are whole pages, so this holds for the page of `address` too.
+    [[gnu::always_inline]] bool is_ram(u64 address) {
+        return bank_.contains(address) || (bank_ = memory_.bank_of({address})).size != 0;
+    }
 
     const GuestMemory& memory_;
     Paging paging_;
     std::array<Page, 16> pages_{};
+    Range bank_; // The last one that was asked for.
 
     // The last table of level 2. A kernel keeps most of its data under a few of those.
     Range directory_covers_;
