@@ -138,12 +138,12 @@ def test_fifty_rollbacks_at_random_moments_leave_the_guest_healthy(machine, imag
 def test_so_do_a_thousand(tmp_path, cpus, options):
     image = make_disk(tmp_path)
     options = options | ({"scratch": tmp_path / "scratch"} if "scratch" in options else {})
-    with booted(image, cpus=cpus, **options) as machine:
+    with booted(image, cpus=cpus, package="e2fsprogs", **options) as machine:
         shake(machine, 1000, seed=cpus)
-        sh(machine, "mount -o remount,ro /")
-        machine.collect("/dev/sda2", tmp_path / "root")
+        # The root's gigabytes would take too long to collect, so the guest checks it.
+        sh(machine, "umount /mnt; mount -o remount,ro /; echo 3 > /proc/sys/vm/drop_caches")
+        assert "Pass 5" in sh(machine, "e2fsck -fn /dev/sda2")
     rig.check_file_system(image)
-    rig.check_file_system(tmp_path / "root")
 
 
 def test_a_checkpoint_and_a_rollback_are_cheap(machine):
