@@ -120,15 +120,21 @@ def test_pages_that_are_swapped_out_or_untouched_are_not_present(machine, swap, 
 
 @machines(quick=1, full=2)
 def test_a_reused_root_shows_nothing_of_its_last_process(machine, linger):
-    earlier = {}
-    for number in range(40):
-        pid = linger("pages", text := f"process {number}")
-        row, memory = by_pid(machine.ps())[pid], machine.memory(pid=pid)
-        assert row["argv"][-1] == memory.read_string(PAGES + PAGE - 2).decode() == text
-        if row["root"] in earlier:
+    earlier, reused = {}, []
+    # One by one, the allocator can give each process a new root for long. A crowd drains its lists.
+    for crowd in (4, 8, 16, 32, 64):
+        texts = {linger("pages", text := f"process {crowd}.{each}"): text for each in range(crowd)}
+        rows = {pid: row for pid, row in by_pid(machine.ps()).items() if pid in texts}
+        if reused := [row for row in rows.values() if row["root"] in earlier]:
             break
-        earlier[row["root"]] = row["space"], memory
-        sh(machine, f"kill -9 {pid}; while [ -e /proc/{pid} ]; do sleep 0.01; done")
+        for pid, row in rows.items():
+            memory = machine.memory(pid=pid)
+            assert row["argv"][-1] == memory.read_string(PAGES + PAGE - 2).decode() == texts[pid]
+            earlier[row["root"]] = row["space"], memory
+            sh(machine, f"kill -9 {pid}; while [ -e /proc/{pid} ]; do sleep 0.01; done")
+    assert reused
+    row, memory = reused[0], machine.memory(pid=reused[0]["pid"])
+    assert row["argv"][-1] == memory.read_string(PAGES + PAGE - 2).decode() == texts[row["pid"]]
     space, stale = earlier[row["root"]]
     assert space != row["space"]
     with pytest.raises(NoProcessError, match="has exited"):
