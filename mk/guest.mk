@@ -7,6 +7,6 @@ PACKAGE_DATA += $(DATA)/underwatch-agent
 
 $(BUILD)/underwatch-agent: $(AGENT_SOURCES) $(wildcard tools/agent/*.h) | build-packages
 	$(call step,CC)
-	@$(CC) $(AGENT_FLAGS) -O2 -static -s -Wl,--gc-sections $(AGENT_SOURCES) -o $@
+	@$(CC) $(AGENT_FLAGS) -O2 -static -s -pthread -Wl,--gc-sections $(AGENT_SOURCES) -o $@
 
 $(eval $(call tidy,$(AGENT_SOURCES),$(AGENT_FLAGS)))

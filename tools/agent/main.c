@@ -88,6 +88,7 @@ int main(int argc, char** argv) {
 
     events = epoll_create1(EPOLL_CLOEXEC);
     int signals = open_signals();
+    pace_start();
     int port = wire_open("/dev/ttyS3");
     watch(signals);
     watch(port);
