@@ -44,6 +44,7 @@ class Exchange:
         self._order: Order | None = None
         self._reply_seen = 0.0
         self._beats = 0
+        self._uptime = 0.0
         self._sent = self._confirmed = (time.monotonic(), 0)
         self.lease_in_doubt = False
         """Set if the hypervisor may have gone without orders for longer than the lease."""
@@ -91,9 +92,11 @@ class Exchange:
     def note_reply_bytes(self) -> None:
         self._reply_seen = time.monotonic()
 
-    def note_heartbeat(self) -> None:
+    def note_heartbeat(self, uptime: float = 0.0) -> None:
+        """The machine's own time counts those too that a pulled cable has lost."""
         with self._changed:
-            self._beats += 1
+            last, self._uptime = self._uptime, uptime
+            self._beats += max(1, round(uptime - last)) if last else 1
             self._changed.notify_all()
 
     def _take_own(self, order: Order, reply: Reply) -> None:

@@ -56,7 +56,7 @@ class Link:
         if event.type in ("boot", "heartbeat"):
             self.takes_orders = event.get("orders", False)
             self._set_boot(event.boot)
-            self.exchange.note_heartbeat()
+            self.exchange.note_heartbeat(event.get("time", 0.0))
         elif event.type in ("shutdown", "panic"):
             self._set_boot(None)
         elif event.type == "resume" and event.get("cause") == "lease":
