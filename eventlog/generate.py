@@ -32,6 +32,7 @@ KINDS = {
     "strings": Kind("std::string_view", "put_text", bounded=True),
     "numbers": Kind("std::span<const uint64_t>", "put_numbers", bounded=True),
     "bytes": Kind("std::span<const uint8_t>", "put_bytes", bounded=True),
+    "values": Kind("std::span<const uint8_t>", "put_bytes", bounded=True),
     "choice": Kind("", "put_choice"),
     "rows": Kind("std::span<const uint8_t>", "put_bytes", bounded=True),
     "counts": Kind("std::span<const Named>", "put_named", bounded=True),

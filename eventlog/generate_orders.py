@@ -66,7 +66,7 @@ struct {name} {{
 
 def cpp_order(name: str, order: Table) -> str:
     takes = order.get("takes", [])
-    reads = "".join(f"        source.read({cpp_arguments(field)});\n" for field in takes)
+    reads = "".join(f"        reader.read({cpp_arguments(field)});\n" for field in takes)
     replies = "".join(
         cpp_reply(struct, order[key])
         for key, struct in (("gives", "Answer"), ("parts", "Part"))
@@ -78,7 +78,7 @@ struct {cpp_name(name)} {{
     static constexpr uint64_t type_id = {order["id"]};
 
 {indent(cpp_members(takes), "    ")}
-    void read([[maybe_unused]] eventlog::FieldReader& source) {{
+    void read([[maybe_unused]] eventlog::FieldReader& reader) {{
 {reads}    }}
 {indent(replies, "    ")}}};
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hv/boot.h"
+#include "hv/cpu/exit.hpp"
 #include "hv/orders/order.hpp"
 
 #include <optional>
@@ -57,6 +58,9 @@ public:
     virtual void join(Cpu&) {}
     virtual void leave(Cpu&) {}
 
+    // For exits that come and go while it is on: after `join`, a rollback or Request::reconfigure.
+    virtual void configure(Cpu&) {}
+
     // With `track_roots`, CR3 was loaded from this operand. Starting a CPU loads 0.
     virtual void root_loaded(Cpu&, u64 /*operand*/) {}
 
@@ -72,6 +76,12 @@ public:
 
     // With `track_breakpoints`, the CPU is at an INT3. False if that is not the service's own.
     virtual bool take_breakpoint(Cpu&) { return false; }
+
+    // With `track_faults`. True keeps the fault from being delivered.
+    virtual bool take_fault(Cpu&, const exits::Fault&) { return false; }
+
+    // For the one service that uses `guard_controls`.
+    virtual void take_control_write(Cpu&, const exits::ControlWrite&) {}
 
     // Someone's `step_once` has ended.
     virtual void stepped(Cpu&) {}

@@ -3,6 +3,7 @@
 #include "introspect/cache/service.hpp"
 #include "introspect/disk/service.hpp"
 #include "introspect/hidden/service.hpp"
+#include "introspect/integrity/service.hpp"
 #include "introspect/names/service.hpp"
 #include "introspect/probes/service.hpp"
 #include "introspect/processes/service.hpp"
@@ -19,6 +20,7 @@ constinit disk::DiskService disk_service{process_service};
 constinit cache::CacheService cache_service{process_service};
 constinit scheduler::SchedulerService scheduler_service{process_service};
 constinit cow::CheckpointService checkpoint_service;
+constinit integrity::IntegrityService integrity_service{probe_service};
 
 constexpr auto services = std::to_array<Service*>({
     &process_service,
@@ -29,6 +31,7 @@ constexpr auto services = std::to_array<Service*>({
     &cache_service,
     &scheduler_service,
     &checkpoint_service,
+    &integrity_service,
 });
 
 } // namespace

@@ -23,6 +23,17 @@ public:
     // Puts the last item in its place.
     void remove(T& item) { item = pop_back(); }
 
+    // Asks about each item once, and keeps the order of the rest.
+    void erase_if(auto condition) {
+        size_t kept = 0;
+        for (size_t index = 0; index < size_; ++index) {
+            if (!condition(items_[index])) {
+                items_[kept++] = items_[index];
+            }
+        }
+        size_ = kept;
+    }
+
     void clear() { size_ = 0; }
 
     size_t size() const { return size_; }

@@ -116,6 +116,9 @@ void Cpu::wait_out_pause() {
 
 void Cpu::follow_services() {
     joined_services_ = hypervisor_.services.follow(*this, joined_services_);
+    for (Service* service : hypervisor_.services) {
+        service->configure(*this);
+    }
 }
 
 void Cpu::step_once() {
@@ -259,6 +262,19 @@ void Cpu::handle(exits::Breakpoint) {
     if (std::ranges::none_of(hypervisor_.services,
                              [&](Service* service) { return service->take_breakpoint(*this); })) {
         vcpu_.deliver_breakpoint();
+    }
+}
+
+void Cpu::handle(const exits::Fault& fault) {
+    if (std::ranges::none_of(hypervisor_.services,
+                             [&](Service* service) { return service->take_fault(*this, fault); })) {
+        vcpu_.deliver_fault(fault);
+    }
+}
+
+void Cpu::handle(const exits::ControlWrite& write) {
+    for (Service* service : hypervisor_.services) {
+        service->take_control_write(*this, write);
     }
 }
 

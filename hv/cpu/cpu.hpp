@@ -102,6 +102,8 @@ private:
     void handle(exits::RootLoaded load);
     void handle(exits::MemoryFault fault);
     void handle(exits::Breakpoint);
+    void handle(const exits::Fault& fault);
+    void handle(const exits::ControlWrite& write);
     void handle(exits::Halted);
     void handle(exits::Woke);
     void handle(exits::Stepped);

@@ -59,6 +59,7 @@ void Cpu::restore(const State& state) {
     if (!state.is_started()) {
         unstart();
     }
+    follow_services();
     handle(exits::RootLoaded{vcpu_.read_register(orders::Register::cr3)});
 }
 

@@ -19,7 +19,7 @@ enum class Request : u32 {
     serve_link = 4,
     errand = 8,
     hold = 16,        // The guest may be paused.
-    reconfigure = 32, // A service was turned on or off.
+    reconfigure = 32, // A service was turned on or off, or wants other exits.
 };
 
 class alignas(64) Doorbell {

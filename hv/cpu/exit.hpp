@@ -4,6 +4,7 @@
 #include "hv/base/address.hpp"
 #include "hv/memory/access.hpp"
 #include "hv/x86/msr.hpp"
+#include "hv/x86/registers.hpp"
 
 #include <array>
 #include <string_view>
@@ -50,6 +51,24 @@ struct MemoryFault {
 // With `track_breakpoints`, the guest is at an INT3. It awaits `deliver_breakpoint`, or emulation.
 struct Breakpoint {};
 
+// With `track_faults`, an instruction has faulted. It does so again, unless `deliver_fault`
+// follows.
+struct Fault {
+    x86::Vector vector;
+    u32 error_code;
+    Virtual address; // Of a page fault.
+};
+
+// With `guard_controls`, an instruction has yet to run that may change what is guarded. It awaits
+// `skip_instruction`, or a step with the guard down.
+struct ControlWrite {
+    enum class Target : u8 { cr0, cr4, msr, idt, other };
+
+    Target target;
+    u64 old_value = 0; // These two are known for the first three targets.
+    u64 value = 0;
+};
+
 // With `track_idle`, the guest has halted this CPU.
 struct Halted {};
 
@@ -74,9 +93,9 @@ struct Unsupported {
 
 using Exit = std::variant<exits::Attention, exits::Handled, exits::Hypercall, exits::MsrRead,
                           exits::MsrWrite, exits::PortAccess, exits::PortString, exits::RootLoaded,
-                          exits::MemoryFault, exits::Breakpoint, exits::Halted, exits::Woke,
-                          exits::Stepped, exits::Nmi, exits::Stopped, exits::Started,
-                          exits::TripleFault, exits::Unsupported>;
+                          exits::MemoryFault, exits::Breakpoint, exits::Fault, exits::ControlWrite,
+                          exits::Halted, exits::Woke, exits::Stepped, exits::Nmi, exits::Stopped,
+                          exits::Started, exits::TripleFault, exits::Unsupported>;
 
 // The headings under which exits are counted.
 enum class ExitReason : u8 {

@@ -89,7 +89,7 @@ void Pause::lift(Hold hold, std::string_view cause) {
 
 void Pause::loosen() {
     const Locked locked(lock_);
-    if (holds_ == bit(static_cast<u8>(Hold::work))) {
+    if ((holds_ & ~bit(static_cast<u8>(Hold::question))) == bit(static_cast<u8>(Hold::work))) {
         let_go(all);
     }
 }

@@ -36,12 +36,12 @@ public:
     void forget_deferred(u64 probe);
 
     // The hypervisor's own holds, which no order ends. Each lasts until `lift`, and the guest then
-    // runs unless something else holds it. Those for its `work` are too short to be logged.
-    enum class Hold : u8 { work, impasse };
+    // runs unless something else holds it. Only an impasse is logged as a pause.
+    enum class Hold : u8 { work, impasse, question };
     void impose(Hold hold, Reason reason);
     void lift(Hold hold, std::string_view cause);
 
-    // Lets the guest run in spite of any pause, until the next `impose`.
+    // Lets the guest run in spite of any pause or question, until the next `impose`.
     void loosen();
 
     // These two are for the boot CPU.

@@ -80,6 +80,9 @@ public:
     virtual void track_roots(bool on) = 0;
     virtual void track_idle(bool on) = 0;
     virtual void track_breakpoints(bool on) = 0;
+    virtual void track_faults(u32 vectors) = 0; // Any of x86::repeatable_faults.
+    virtual void
+    guard_controls(bool on) = 0; // CR0.WP, CR4's protections, IDTR, system calls' MSRs.
     virtual void set_quiet_roots(const QuietRoots& roots) = 0;
     virtual void trap_msr(x86::Msr msr, Access access) = 0;
 
@@ -114,6 +117,9 @@ public:
     virtual unsigned privilege() const = 0;
     virtual Paging paging() const = 0;
     virtual Instruction next_instruction() const = 0;
+    virtual u64 system_call_msr(x86::Msr msr) const = 0;
+    virtual x86::TablePointer interrupt_table() const = 0;
+    virtual void set_interrupt_table(x86::TablePointer table) = 0;
     virtual void set_tsc_offset(u64 offset) = 0;
 
     // Ends the instruction that exited, as the processor would have.
@@ -127,6 +133,7 @@ public:
 
     // Lets an INT3 that exited have its effect in the guest.
     virtual void deliver_breakpoint() = 0;
+    virtual void deliver_fault(const exits::Fault& fault) = 0;
 
     // Makes the instruction fault instead.
     virtual void raise(x86::Vector vector, u32 error_code = 0) = 0;

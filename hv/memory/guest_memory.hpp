@@ -109,6 +109,7 @@ public:
         return {};
     }
 
+    Range largest_bank() const { return banks_[0]; }
     const MemoryMap& map() const { return map_; }
 
 private:

@@ -25,7 +25,11 @@ constexpr bool leads_to_table(u64 entry) {
 [[gnu::noinline, gnu::flatten]] u64 VirtualReader::find_from_root(u64 address, Page& page) {
     const bool can_walk = paging_.levels() != 0 && x86::is_canonical({address}, paging_.levels());
     const volatile u64* table = can_walk ? table_at(paging_.root.value) : nullptr;
-    for (x86::Level level = paging_.levels(); level > directory_level; --level) {
+#pragma GCC unroll 3
+    for (x86::Level level = 5; level > directory_level; --level) {
+        if (level > paging_.levels()) {
+            continue;
+        }
         const u64 entry = table != nullptr ? table[x86::entry_index(address, level)] : 0;
         table = leads_to_table(entry) ? table_at(entry) : nullptr;
     }

@@ -10,7 +10,8 @@ namespace uw {
 
 class VirtualReader {
 public:
-    VirtualReader(const GuestMemory& memory, Paging paging) : memory_(memory), paging_(paging) {}
+    VirtualReader(const GuestMemory& memory, Paging paging)
+        : memory_(memory), paging_(paging), bank_(memory.largest_bank()) {}
 
     struct Word {
         u64 value;

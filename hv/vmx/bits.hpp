@@ -26,6 +26,7 @@ inline constexpr u32 secondary = bit(31);
 
 namespace secondary {
 inline constexpr u32 ept = bit(1);
+inline constexpr u32 table_exits = bit(2);
 inline constexpr u32 rdtscp = bit(3);
 inline constexpr u32 vpid = bit(5);
 inline constexpr u32 unrestricted_guest = bit(7);
@@ -64,6 +65,7 @@ namespace event {
 inline constexpr BitField vector{0, 8};
 inline constexpr BitField type{8, 3};
 inline constexpr u32 has_error_code = bit(11);
+inline constexpr u32 iret_unblocked_nmis = bit(12);
 inline constexpr u32 valid = bit(31);
 inline constexpr u32 injectable = valid | low_bits(12);
 
@@ -100,6 +102,8 @@ enum class Reason : u32 {
     wrmsr = 32,
     mwait = 36,
     monitor_trap = 37,
+    gdtr_or_idtr = 46,
+    ldtr_or_tr = 47,
     ept_violation = 48,
     invept = 50,
     preemption_timer = 52,
@@ -115,6 +119,11 @@ namespace cr_exit {
 inline constexpr BitField number{0, 4};
 inline constexpr BitField source{8, 4};
 } // namespace cr_exit
+
+namespace table_exit {
+inline constexpr BitField instruction{28, 2}; // In the instruction's details.
+inline constexpr u64 lidt = 3;
+} // namespace table_exit
 
 namespace port_exit {
 inline constexpr BitField size_less_one{0, 3};

@@ -47,6 +47,7 @@ constexpr Controls required{
 // Switched on and off while the guest runs.
 constexpr u32 primary_on_demand =
     primary::hlt_exits | primary::cr3_load_exits | primary::nmi_window | primary::monitor_trap;
+constexpr u32 secondary_on_demand = secondary::table_exits;
 
 // Without its control, each of these instructions raises #UD.
 constexpr u32 secondary_if_possible =
@@ -89,7 +90,7 @@ Refusal check_capabilities() {
                                         ept_vpid::invept_one_context)) {
         return "this CPU's VT-x has no EPT: use a CPU of 2013 (Haswell) or later";
     }
-    if (!allows(Msr::vmx_secondary_controls, required.secondary) ||
+    if (!allows(Msr::vmx_secondary_controls, required.secondary | secondary_on_demand) ||
         !has_all(Msr::vmx_ept_vpid, ept_vpid::invvpid | ept_vpid::invvpid_one_context)) {
         return "this CPU's VT-x lacks VPID or unrestricted guests: use a CPU of 2013 (Haswell) or "
                "later";

@@ -17,7 +17,7 @@ u64 VmxVcpu::cr0() const {
 }
 
 u64 VmxVcpu::cr4() const {
-    return guest::cr4.read() & ~x86::cr4::vmx; // The guest can set none of the masked bits.
+    return guest::cr4.read() & ~x86::cr4::vmx; // Every other bit is as the guest set it.
 }
 
 // With our controls only a move to CR0, CR3 or CR4 exits.
@@ -33,6 +33,9 @@ Exit VmxVcpu::on_control_register() {
         skip_instruction();
         return exits::RootLoaded{value};
     }
+    if (const auto guarded = guarded_register(target, value)) {
+        return *guarded;
+    }
     if (target != 0 || !write_cr0(value)) {
         // For CR4, the guest has set a bit of a feature that it was not offered.
         raise(x86::Vector::general_protection);
@@ -40,9 +43,9 @@ Exit VmxVcpu::on_control_register() {
     return exits::Handled{};
 }
 
-// Only NE is masked. Once the shadow agrees with the new value, the same instruction runs again
-// without an exit, and the processor makes the changes of mode itself. A write that faults must
-// leave NE as it was, so the checks come first.
+// Only NE is left to differ. Once the shadow agrees with the new value, the same instruction runs
+// again without an exit, and the processor makes the changes of mode itself. A write that faults
+// must leave NE as it was, so the checks come first.
 bool VmxVcpu::write_cr0(u64 value) {
     using namespace x86::cr0;
     const auto needs = [&](u64 feature, u64 other) {

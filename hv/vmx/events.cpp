@@ -13,8 +13,10 @@ constexpr u32 make_event(u32 type, Vector vector) {
 }
 
 constexpr bool has_error_code(Vector vector) {
-    return vector == Vector::general_protection || vector == Vector::page_fault ||
-           vector == Vector::alignment_check;
+    using enum Vector;
+    return (set_of(vector) & set_of(double_fault, invalid_task, segment_not_present, stack_fault,
+                                    general_protection, page_fault, alignment_check,
+                                    control_protection)) != 0;
 }
 
 } // namespace
@@ -71,6 +73,37 @@ void VmxVcpu::deliver_breakpoint() {
     inject(exit_info::event.read());
 }
 
+// An exit takes the place of a page fault's write to CR2.
+void VmxVcpu::deliver_fault(const exits::Fault& fault) {
+    if (fault.vector == Vector::page_fault) {
+        x86::write_cr2(fault.address.value);
+    }
+    raise(fault.vector, fault.error_code);
+}
+
+// Services hear only of faults that would come again: not of one amid a delivery or an NMI's end.
+Exit VmxVcpu::on_fault(u32 description) {
+    const auto vector = static_cast<Vector>(event::vector.get(description));
+    const exits::Fault fault{
+        vector,
+        (description & event::has_error_code) != 0 ? exit_info::error_code.read() : 0,
+        {vector == Vector::page_fault ? exit_info::qualification.read() : 0}};
+    const u32 interrupted = exit_info::interrupted_event.read();
+    if ((interrupted & event::valid) == 0 && (description & event::iret_unblocked_nmis) == 0) {
+        return fault;
+    }
+    deliver_fault(fault);
+    const auto first = static_cast<Vector>(event::vector.get(interrupted));
+    if ((interrupted & event::valid) != 0 &&
+        event::type.get(interrupted) == event::hardware_exception && escalates(first, vector)) {
+        if (first == Vector::double_fault) {
+            return exits::TripleFault{};
+        }
+        raise(Vector::double_fault);
+    }
+    return exits::Handled{};
+}
+
 void VmxVcpu::repeat_interrupted_event() {
     const u32 description = exit_info::interrupted_event.read();
     if (event::type.get(description) == event::nmi) {
@@ -93,8 +126,10 @@ Exit VmxVcpu::on_exception_or_nmi() {
     count(ExitReason::exception);
     if (vector == Vector::debug) {
         reflect_debug_exception(description);
+    } else if (vector == Vector::alignment_check) {
+        raise(vector);
     } else {
-        raise(Vector::alignment_check);
+        return on_fault(description);
     }
     return exits::Handled{};
 }

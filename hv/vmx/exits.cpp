@@ -115,7 +115,10 @@ bool VmxVcpu::answer_port_at_once() {
     case Reason::rdmsr:
         return counted(ExitReason::msr, exits::MsrRead{});
     case Reason::wrmsr:
-        return counted(ExitReason::msr, exits::MsrWrite{});
+        return counted(ExitReason::msr, on_msr_write());
+    case Reason::gdtr_or_idtr:
+    case Reason::ldtr_or_tr:
+        return counted(ExitReason::control_register, on_table_access(reason));
     case Reason::vmcall:
         return counted(ExitReason::hypercall, exits::Hypercall{});
     case Reason::init:
@@ -209,6 +212,7 @@ Exit VmxVcpu::on_init() {
     guest::cr0.write(caching | cr0::extension_type | cr0::numeric_error);
     write_cr2(0);
     guest::cr3.write(0);
+    control::cr4_shadow.write(0);
     guest::cr4.write(cr4::vmx);
     guest::efer.write(0);
     control::entry.clear_bits(on_entry::long_mode);

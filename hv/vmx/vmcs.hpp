@@ -58,6 +58,7 @@ inline constexpr Field<u64> physical_address{0x2400};
 inline constexpr Field<u32> instruction_error{0x4400};
 inline constexpr Field<u32> reason{0x4402};
 inline constexpr Field<u32> event{0x4404};
+inline constexpr Field<u32> error_code{0x4406};
 inline constexpr Field<u32> interrupted_event{0x4408};
 inline constexpr Field<u32> interrupted_error_code{0x440a};
 inline constexpr Field<u32> instruction_length{0x440c};

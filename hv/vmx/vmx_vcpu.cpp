@@ -16,6 +16,11 @@ void VmxVcpu::track_breakpoints(bool on) {
     control::exception_bitmap.put_bits(bit(static_cast<u8>(x86::Vector::breakpoint)), on);
 }
 
+void VmxVcpu::track_faults(u32 vectors) {
+    control::exception_bitmap.clear_bits(x86::repeatable_faults);
+    control::exception_bitmap.set_bits(vectors & x86::repeatable_faults);
+}
+
 void VmxVcpu::set_quiet_roots(const QuietRoots& roots) {
     const unsigned count = std::min<size_t>(roots.size(), cr3_slots_);
     for (unsigned slot = 0; slot < count; ++slot) {
@@ -26,19 +31,22 @@ void VmxVcpu::set_quiet_roots(const QuietRoots& roots) {
 
 // The bitmap has a quarter each for reads of low and high MSRs, then for their writes. MSRs outside
 // those two runs always exit.
-void VmxVcpu::trap_msr(x86::Msr msr, Access access) {
+std::optional<u32> VmxVcpu::msr_bit(x86::Msr msr, Access access) {
     constexpr u32 run_length = 0x2000;
     constexpr u32 high_run = 0xc000'0000;
     const u32 run = number(msr) & ~(run_length - 1);
     if (run != 0 && run != high_run) {
-        return;
+        return std::nullopt;
     }
-    const u32 index = number(msr) - run + (run == high_run ? run_length : 0);
-    if (intersects(access, Access::read)) {
-        msr_bitmap_.set(index);
-    }
-    if (intersects(access, Access::write)) {
-        msr_bitmap_.set(index + 2 * run_length);
+    return number(msr) - run + (run == high_run ? run_length : 0) +
+           (access == Access::write ? 2 * run_length : 0);
+}
+
+void VmxVcpu::trap_msr(x86::Msr msr, Access access) {
+    for (const Access each : {Access::read, Access::write}) {
+        if (const auto index = msr_bit(msr, each); index && intersects(access, each)) {
+            msr_bitmap_.set(*index);
+        }
     }
 }
 

@@ -1,5 +1,5 @@
 // A vCPU on VT-x. Its functions are in launch.cpp, exits.cpp, events.cpp, control_registers.cpp,
-// registers.cpp, state.cpp and vmx_vcpu.cpp.
+// guards.cpp, registers.cpp, state.cpp and vmx_vcpu.cpp.
 #pragma once
 
 #include "hv/cpu/vcpu.hpp"
@@ -14,6 +14,7 @@ struct alignas(page_size) Bitmap {
     std::array<u8, Bytes> bytes{};
 
     void set(u64 index) { bytes[index / 8] |= bit(index % 8); }
+    void clear(u64 index) { bytes[index / 8] &= ~bit(index % 8); }
 };
 
 using PortBitmap = Bitmap<2 * page_size>;
@@ -31,6 +32,8 @@ public:
     void track_roots(bool on) override { control::primary.put_bits(primary::cr3_load_exits, on); }
     void track_idle(bool on) override { control::primary.put_bits(primary::hlt_exits, on); }
     void track_breakpoints(bool on) override;
+    void track_faults(u32 vectors) override;
+    void guard_controls(bool on) override;
     void set_quiet_roots(const QuietRoots& roots) override;
     void trap_msr(x86::Msr msr, Access access) override;
 
@@ -52,12 +55,16 @@ public:
     Paging paging() const override;
     Instruction next_instruction() const override;
     Virtual instruction_pointer() const override { return {guest::rip.read()}; }
+    u64 system_call_msr(x86::Msr msr) const override;
+    x86::TablePointer interrupt_table() const override;
+    void set_interrupt_table(x86::TablePointer table) override;
     void set_tsc_offset(u64 offset) override { control::tsc_offset.write(offset); }
 
     void skip_instruction() override;
     void skip_bytes(unsigned length) override;
     void prepare_refetch() override { guest::rflags.set_bits(x86::rflags::resume); }
     void deliver_breakpoint() override;
+    void deliver_fault(const exits::Fault& fault) override;
     void raise(x86::Vector vector, u32 error_code = 0) override;
 
     void invalidate_second_level() override { invept(ept_pointer_); }
@@ -77,6 +84,7 @@ private:
 
     Exit decode(Reason reason);
     Exit on_exception_or_nmi();
+    Exit on_fault(u32 description);
     bool answer_port_at_once();
     Exit on_port();
     Exit on_ept_violation();
@@ -89,6 +97,11 @@ private:
     static bool write_cr0(u64 value);
     bool load_cr3(u64 value);
     bool load_pae_top_entries(u64 cr3);
+
+    static std::optional<u32> msr_bit(x86::Msr msr, Access access);
+    std::optional<exits::ControlWrite> guarded_register(u64 target, u64 value) const;
+    Exit on_msr_write();
+    static Exit on_table_access(Reason reason);
 
     Exit on_cancelled_entry();
     void on_nmi_window();
@@ -110,6 +123,7 @@ private:
     unsigned cr3_slots_ = 0;
     Scope cr3_flush_ = Scope::one_context;
     bool has_cet_fields_ = false;
+    bool guards_controls_ = false;
     bool steps_on_view_ = false;
     bool single_step_ = false;
     bool stepping_ = false; // For either reason.

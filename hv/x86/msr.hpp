@@ -3,6 +3,8 @@
 
 #include "hv/base/types.hpp"
 
+#include <array>
+
 namespace uw::x86 {
 
 enum class Msr : u32 {
@@ -78,6 +80,10 @@ enum class Msr : u32 {
     kernel_gs_base = 0xc000'0102,
     tsc_aux = 0xc000'0103,
 };
+
+// They say where a system call enters the kernel, and in what state.
+inline constexpr std::array system_call_msrs{Msr::star,       Msr::lstar,       Msr::cstar,
+                                             Msr::flags_mask, Msr::sysenter_cs, Msr::sysenter_eip};
 
 constexpr u32 number(Msr msr) {
     return static_cast<u32>(msr);

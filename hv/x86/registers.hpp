@@ -61,14 +61,18 @@ inline constexpr u64 keep_tlb = bit(63);
 namespace cr4 {
 inline constexpr u64 pae = bit(5);
 inline constexpr u64 machine_check = bit(6);
+inline constexpr u64 umip = bit(11);
 inline constexpr u64 five_levels = bit(12);
 inline constexpr u64 vmx = bit(13);
 inline constexpr u64 smx = bit(14);
 inline constexpr u64 pcid = bit(17);
 inline constexpr u64 xsave = bit(18);
+inline constexpr u64 smep = bit(20);
 inline constexpr u64 smap = bit(21);
 inline constexpr u64 protection_keys = bit(22);
+inline constexpr u64 cet = bit(23);
 inline constexpr u64 fred = bit(32);
+inline constexpr u64 protections = umip | smep | smap | cet;
 } // namespace cr4
 
 namespace rflags {
@@ -96,15 +100,45 @@ inline constexpr u64 at_reset = 0x400;
 } // namespace dr7
 
 enum class Vector : u8 {
+    divide_error = 0,
     debug = 1,
     nmi = 2,
     breakpoint = 3,
+    bound_range = 5,
     invalid_opcode = 6,
+    no_math_unit = 7,
     double_fault = 8,
+    invalid_task = 10,
+    segment_not_present = 11,
+    stack_fault = 12,
     general_protection = 13,
     page_fault = 14,
+    math_error = 16,
     alignment_check = 17,
+    simd_error = 19,
+    control_protection = 21,
 };
+
+constexpr u32 set_of(auto... vectors) {
+    return (bit(static_cast<u8>(vectors)) | ...);
+}
+
+// Intel SDM volume 3, table 7-4.
+inline constexpr u32 contributory =
+    set_of(Vector::divide_error, Vector::invalid_task, Vector::segment_not_present,
+           Vector::stack_fault, Vector::general_protection, Vector::control_protection);
+
+// The instruction raises each of these again, for as long as it is not delivered.
+inline constexpr u32 repeatable_faults =
+    contributory | set_of(Vector::bound_range, Vector::invalid_opcode, Vector::no_math_unit,
+                          Vector::page_fault, Vector::math_error, Vector::simd_error);
+
+// Whether `second`, raised while `first` is being delivered, is more than the two in turn.
+constexpr bool escalates(Vector first, Vector second) {
+    constexpr u32 grave = set_of(Vector::page_fault, Vector::double_fault);
+    return ((set_of(first) & grave) != 0 && (set_of(second) & (contributory | grave)) != 0) ||
+           ((set_of(first) & contributory) != 0 && (set_of(second) & contributory) != 0);
+}
 
 inline constexpr unsigned exception_vectors = 32;
 inline constexpr unsigned all_vectors = 256;

@@ -8,7 +8,7 @@ namespace {
 // In the order in which the program puts them out.
 enum Position : u8 { pid, ppid, uid, process_name, exe, argv, positions };
 
-struct CpuRegisters final : probes::RegisterSource {
+struct CpuRegisters final : probes::Occasion {
     explicit CpuRegisters(Cpu& source) : cpu(source) {}
     u64 read(orders::Register name) override { return cpu.read_register(name); }
 

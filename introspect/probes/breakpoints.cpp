@@ -21,54 +21,119 @@ constexpr std::array no_operations{
     "\x0f\x1f\x84\x00\x00\x00\x00\x00"sv,
 };
 
+// The first of those, as a number.
+constexpr u64 entry_nop = 0x00'00'44'1f'0f;
+constexpr unsigned entry_nop_size = 5;
+
 } // namespace
 
-Outcome Breakpoints::add(Listener& listener, Virtual address, Physical place) {
+std::span<const Breakpoints::Breakpoint> Breakpoints::at(Virtual address) const {
+    const Breakpoint* first = all_.begin() + hints_[hint_for(address)];
+    if (first == all_.end() || first->address != address) {
+        first = std::ranges::partition_point(
+            all_, [&](const Breakpoint& each) { return each.address.value < address.value; });
+    }
+    const Breakpoint* last = first;
+    while (last != all_.end() && last->address == address) {
+        ++last;
+    }
+    return {first, last};
+}
+
+bool Breakpoints::has(const Listener& listener, Virtual address) const {
+    return std::ranges::count(at(address), &listener, &Breakpoint::listener) != 0;
+}
+
+Outcome Breakpoints::add(Listener& listener, Virtual address, Physical place, Paging paging) {
+    const Anchor anchor = paging.levels() != 0 ? Anchor{paging, address} : Anchor{};
     const Outcome outcome =
-        address.offset() == place.offset() ? traps_.insert(place) : Outcome::bad_value;
+        address.offset() == place.offset() ? traps_.insert(place, anchor) : Outcome::bad_value;
     if (outcome == Outcome::done) {
-        all_.push_back({&listener, address, place});
+        const auto position = std::to_address(at(address).end()) - all_.begin();
+        all_.push_back({&listener, address, place, anchor});
+        std::rotate(all_.begin() + position, all_.end() - 1, all_.end());
+        renew_hints();
     }
     return outcome;
 }
 
-void Breakpoints::remove(Listener& listener) {
-    if (Breakpoint* found = std::ranges::find(all_, &listener, &Breakpoint::listener);
-        found != all_.end()) {
-        traps_.remove(found->place);
-        all_.remove(*found);
+void Breakpoints::remove_if(auto condition) {
+    all_.erase_if([&](const Breakpoint& each) {
+        const bool goes = condition(each);
+        if (goes) {
+            traps_.remove(each.place, each.anchor);
+        }
+        return goes;
+    });
+    renew_hints();
+}
+
+void Breakpoints::renew_hints() {
+    hints_ = {};
+    for (size_t index = all_.size(); index-- != 0;) {
+        hints_[hint_for(all_[index].address)] = index;
     }
 }
 
+void Breakpoints::remove(Listener& listener) {
+    remove_if([&](const Breakpoint& each) { return each.listener == &listener; });
+}
+
+void Breakpoints::remove_lost() {
+    remove_if([&](const Breakpoint& each) { return traps_.is_lost(each.place, each.anchor); });
+}
+
+// A breakpoint that follows its mapping needs no walk of the page tables to be recognised.
 [[gnu::flatten]] bool Breakpoints::take(Cpu& cpu) {
     const Virtual address = cpu.vcpu().instruction_pointer();
-    const Translation found = memory_.translate(cpu.vcpu().paging(), address);
-    if (!found || !traps_.has(found.address)) {
-        return false;
+    const auto candidates = at(address);
+    if (!candidates.empty() && candidates.front().anchor.paging.levels() != 0 &&
+        std::ranges::all_of(candidates.subspan(1), [&](const Breakpoint& each) {
+            return each.place == candidates.front().place;
+        })) [[likely]] {
+        return serve(cpu, candidates, candidates.front().place);
     }
-    const auto is_here = [&](const Breakpoint& each) {
-        return each.address == address && each.place == found.address;
+    const Translation found = memory_.translate(cpu.vcpu().paging(), address);
+    return found &&
+           (std::ranges::count(candidates, found.address, &Breakpoint::place) != 0 ||
+            traps_.has(found.address)) &&
+           serve(cpu, candidates, found.address);
+}
+
+bool Breakpoints::serve(Cpu& cpu, std::span<const Breakpoint> candidates, Physical place) {
+    const auto any_here = [&](auto question) {
+        return std::ranges::any_of(candidates, [&](const Breakpoint& each) {
+            return each.place == place && question(*each.listener);
+        });
     };
-    if (!cpu.is_stepping() && std::ranges::any_of(all_, [&](const Breakpoint& each) {
-            return is_here(each) && each.listener->holds(cpu);
-        })) {
+    if (!cpu.is_stepping() && any_here([&](Listener& each) { return each.holds(cpu); })) {
         cpu.vcpu().prepare_refetch();
         return true;
     }
     // An invalidation may have taken the CPU off its view before the instruction ran.
     if (!cpu.is_passing_substitute()) {
-        for (const Breakpoint& each : all_) {
-            if (is_here(each)) {
-                each.listener->hit(cpu);
-            }
+        if (any_here([&](Listener& each) { return each.diverts(cpu); })) {
+            cpu.vcpu().prepare_refetch();
+            return true;
         }
+        any_here([&](Listener& each) { return each.hit(cpu), false; });
     }
-    pass(cpu, found.address);
+    pass(cpu, place);
     return true;
 }
 
 // A NOP costs no second exit. The processor runs anything else itself, on a view of its own.
 void Breakpoints::pass(Cpu& cpu, Physical place) {
+    const auto word = memory_.load<u64>(place);
+    if (word && place.offset() + entry_nop_size <= page_size &&
+        (*word & low_bits(8 * entry_nop_size)) == entry_nop) [[likely]] {
+        cpu.vcpu().skip_bytes(entry_nop_size);
+    } else {
+        pass_any(cpu, place);
+    }
+}
+
+[[gnu::noinline]] void Breakpoints::pass_any(Cpu& cpu, Physical place) {
     std::array<u8, sizeof(u64)> bytes{};
     const auto code = std::span{bytes}.first(std::min(bytes.size(), page_size - place.offset()));
     if (!memory_.read(place, code) || code[0] == int3) {

@@ -3,10 +3,10 @@
 namespace uw::probes {
 
 [[gnu::noinline, gnu::flatten]] std::optional<u64> run(const Program& program,
-                                                       VirtualReader& memory,
-                                                       RegisterSource* registers, u64 argument,
-                                                       Values& values) {
+                                                       VirtualReader& memory, Occasion* occasion,
+                                                       u64 argument, Values& values) {
     using enum orders::Operation;
+    constexpr u64 word_bits = 64;
     std::array<u64, Program::variables> value{argument};
     std::array<bool, Program::variables> missing{};
 
@@ -22,6 +22,14 @@ namespace uw::probes {
             assign(word.value, !word.present);
         };
         const auto either_missing = [&] { return missing[a] || missing[b]; };
+        const auto perform = [&](bool lacks_operand) {
+            return occasion == nullptr || lacks_operand
+                       ? std::nullopt
+                       : occasion->perform(*at, value[a], value[b]);
+        };
+        const auto assign_answer = [&](std::optional<u64> answer) {
+            assign(answer.value_or(0), !answer);
+        };
 
         switch (at->operation) {
         case stop:
@@ -30,8 +38,8 @@ namespace uw::probes {
             assign(at->n, false);
             break;
         case get_register:
-            assign(registers != nullptr ? registers->read(static_cast<orders::Register>(at->n)) : 0,
-                   registers == nullptr);
+            assign(occasion != nullptr ? occasion->read(static_cast<orders::Register>(at->n)) : 0,
+                   occasion == nullptr);
             break;
         case add:
             assign(value[b] + at->n, missing[b]);
@@ -76,6 +84,50 @@ namespace uw::probes {
             break;
         case mark_truncated:
             values.mark_truncated();
+            break;
+        case product:
+            assign(value[a] * value[b], either_missing());
+            break;
+        case bit_and:
+            assign(value[a] & value[b], either_missing());
+            break;
+        case bit_or:
+            assign(value[a] | value[b], either_missing());
+            break;
+        case bit_xor:
+            assign(value[a] ^ value[b], either_missing());
+            break;
+        case shift_left:
+            assign(value[a] << value[b] % word_bits, either_missing());
+            break;
+        case shift_right:
+            assign(value[a] >> value[b] % word_bits, either_missing());
+            break;
+        case shift_signed:
+            assign(static_cast<std::int64_t>(value[a]) >> value[b] % word_bits, either_missing());
+            break;
+        case skip_if_below:
+            at += value[a] < value[b] && !either_missing() ? at->n : 0;
+            break;
+        case skip_if_missing:
+            at += either_missing() ? at->n : 0;
+            break;
+        case get_detail:
+            assign_answer(perform(false));
+            break;
+        case look_up:
+        case note:
+        case forget:
+            assign_answer(perform(either_missing()));
+            break;
+        case match:
+        case report:
+        case alert:
+        case ask:
+            perform(false);
+            break;
+        case refuse:
+            perform(missing[a]);
             break;
         default:
             __builtin_unreachable(); // The program was checked.

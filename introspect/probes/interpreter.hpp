@@ -6,16 +6,22 @@
 
 namespace uw::probes {
 
-class RegisterSource {
+// What a program runs for.
+class Occasion {
 public:
     virtual u64 read(orders::Register name) = 0;
 
+    // For the operations from `get_detail` on, with the values of `a` and `b`. Empty is missing.
+    virtual std::optional<u64> perform(const Program::Instruction&, u64 /*a*/, u64 /*b*/) {
+        return std::nullopt;
+    }
+
 protected:
-    ~RegisterSource() = default;
+    ~Occasion() = default;
 };
 
-// Returns variable 0, unless it is missing. With no `registers`, all of them are missing.
-std::optional<u64> run(const Program& program, VirtualReader& memory, RegisterSource* registers,
+// Returns variable 0, unless it is missing. With no `occasion`, all that it would give is missing.
+std::optional<u64> run(const Program& program, VirtualReader& memory, Occasion* occasion,
                        u64 argument, Values& values);
 
 } // namespace uw::probes

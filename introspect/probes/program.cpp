@@ -5,6 +5,11 @@ namespace {
 
 using orders::Operation;
 
+bool is_skip(Operation operation) {
+    return operation == Operation::skip_if_equal || operation == Operation::skip_unless_equal ||
+           operation == Operation::skip_if_below || operation == Operation::skip_if_missing;
+}
+
 Program::Instruction read_instruction(eventlog::FieldReader& code) {
     Program::Instruction instruction{};
     code.read(instruction.operation);
@@ -24,8 +29,7 @@ bool Program::is_valid(std::span<const u8> code) {
     u64 furthest_skip = 0;
     for (; !reader.at_end(); ++length) {
         const Instruction each = read_instruction(reader);
-        if (each.operation == Operation::skip_if_equal ||
-            each.operation == Operation::skip_unless_equal) {
+        if (is_skip(each.operation)) {
             furthest_skip = std::max(furthest_skip, length + 1 + std::min<u64>(each.n, max_length));
         }
     }

@@ -29,6 +29,29 @@ void ProbeService::host_gone() {
     if (std::ranges::any_of(probes_, &Probe::id)) {
         hypervisor_->doorbells.stop_the_world(boot_cpu, [this] { stop(); });
     }
+    if (hooks_ != nullptr) {
+        hooks_->host_gone();
+    }
+}
+
+void ProbeService::keep_house() {
+    if (is_in_use()) {
+        hooks_->keep_house();
+    }
+}
+
+void ProbeService::recall(size_t moment) {
+    watchpoints_->forget_steps();
+    breakpoints_->trust_tables(false);
+    if (hooks_ != nullptr) {
+        hooks_->recall(moment);
+    }
+}
+
+void ProbeService::forget(size_t moment) {
+    if (hooks_ != nullptr) {
+        hooks_->forget(moment);
+    }
 }
 
 void ProbeService::join(Cpu& cpu) {
@@ -37,12 +60,44 @@ void ProbeService::join(Cpu& cpu) {
 
 void ProbeService::leave(Cpu& cpu) {
     cpu.vcpu().track_breakpoints(false);
+    cpu.vcpu().track_faults(0);
+}
+
+void ProbeService::configure(Cpu& cpu) {
+    breakpoints_->trust_tables(true); // A rollback restores the CPUs after memory.
+    cpu.vcpu().track_faults(hooks_ != nullptr ? hooks_->fault_vectors() : 0);
+}
+
+bool ProbeService::take_fault(Cpu& cpu, const exits::Fault& fault) {
+    return hooks_->take_fault(cpu, fault);
+}
+
+bool ProbeService::make_hooks() {
+    hooks_ =
+        hooks_ != nullptr ? hooks_ : hypervisor_->pool.make<Hooks>(*hypervisor_, *breakpoints_);
+    return hooks_ != nullptr;
 }
 
 Outcome ProbeService::obey(Order& order) {
-    return order
-        .offer<orders::Fetch, orders::AddBreakpoint, orders::AddWatchpoint, orders::RemoveProbe>(
-            *this);
+    const Outcome outcome =
+        order.offer<orders::Fetch, orders::AddBreakpoint, orders::AddWatchpoint, orders::AddHook,
+                    orders::RemoveProbe, orders::RaiseAlert>(*this);
+    if (outcome != Outcome::unknown_order) {
+        return outcome;
+    }
+    return make_hooks() ? hooks_->obey(order) : Outcome::no_memory;
+}
+
+Outcome ProbeService::carry_out(const orders::AddHook& wanted, Order& order) {
+    const Outcome outcome = make_hooks() ? hooks_->add(++last_id_, wanted) : Outcome::no_memory;
+    return outcome == Outcome::done ? order.answer(orders::AddHook::Answer{.probe = last_id_})
+                                    : outcome;
+}
+
+Outcome ProbeService::carry_out(const orders::RaiseAlert& wanted, Order&) {
+    hypervisor_->reporter.emit(boot_cpu,
+                               eventlog::Alert{.kind = wanted.kind, .detail = wanted.detail});
+    return Outcome::done;
 }
 
 Outcome ProbeService::carry_out(const orders::Fetch& fetch, Order& order) {
@@ -86,7 +141,7 @@ Outcome ProbeService::carry_out(const orders::AddWatchpoint& wanted, Order& orde
 Outcome ProbeService::carry_out(const orders::RemoveProbe& wanted, Order& order) {
     const auto probe = std::ranges::find(probes_, wanted.probe, &Probe::id);
     if (wanted.probe == 0 || probe == probes_.end()) {
-        return Outcome::bad_value;
+        return hooks_ != nullptr ? hooks_->carry_out(wanted, order) : Outcome::bad_value;
     }
     hypervisor_->doorbells.stop_the_world(boot_cpu, [&] { remove(*probe); });
     return order.answer(orders::RemoveProbe::Answer{.hits = probe->hits});

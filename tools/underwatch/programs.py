@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, NewType
 
 from underwatch.errors import UnderwatchError
+from underwatch.log.values import Truncated as Truncated
+from underwatch.log.values import Value as Value
+from underwatch.log.values import read_round
 from underwatch.log.wire import Cursor, MalformedError, number
 from underwatch.orders.errors import LinkError, NotPresentError
 from underwatch.orders.table import enumeration
@@ -21,12 +24,6 @@ _WORD = 1 << 64
 _ROUNDS_PER_ORDER = 256
 
 Variable = NewType("Variable", int)
-Value = int | bytes | None
-"""None is a value that is missing."""
-
-
-class Truncated(bytes):
-    """A part of a value that did not fit."""
 
 
 class ProgramError(UnderwatchError):
@@ -86,10 +83,14 @@ class Program:
         return self._compute(f"load{size}", to, base, offset)
 
     def skip_if_equal(self, a: Variable, b: Variable, label: Label) -> None:
-        self._code.append(_Instruction("skip_if_equal", a, b, label))
+        self.emit("skip_if_equal", a, b, label)
 
     def skip_unless_equal(self, a: Variable, b: Variable, label: Label) -> None:
-        self._code.append(_Instruction("skip_unless_equal", a, b, label))
+        self.emit("skip_unless_equal", a, b, label)
+
+    def emit(self, operation: str, a: int = 0, b: int = 0, n: int | Label = 0) -> None:
+        """Any operation of docs/orders.md."""
+        self._code.append(_Instruction(operation, a, b, n))
 
     def skip(self, label: Label) -> None:
         self.skip_if_equal(self.zero, self.zero, label)
@@ -98,22 +99,22 @@ class Program:
         self._places[label] = len(self._code)
 
     def put_number(self, value: Variable) -> None:
-        self._code.append(_Instruction("put_number", value))
+        self.emit("put_number", value)
 
     def put_bytes(self, address: Variable, size: Variable, limit: int) -> None:
-        self._code.append(_Instruction("put_bytes", address, size, limit))
+        self.emit("put_bytes", address, size, limit)
 
     def put_string(self, address: Variable, limit: int) -> None:
-        self._code.append(_Instruction("put_string", address, 0, limit))
+        self.emit("put_string", address, 0, limit)
 
     def prepend(self, address: Variable, size: Variable, limit: int) -> None:
-        self._code.append(_Instruction("prepend", address, size, limit))
+        self.emit("prepend", address, size, limit)
 
     def mark_truncated(self) -> None:
-        self._code.append(_Instruction("mark_truncated"))
+        self.emit("mark_truncated")
 
     def stop(self) -> None:
-        self._code.append(_Instruction("stop"))
+        self.emit("stop")
 
     def assemble(self) -> bytes:
         operations, code = enumeration("operation"), bytearray()
@@ -132,29 +133,16 @@ class Program:
 
     def _compute(self, operation: str, to: Variable | None, b: int, n: int) -> Variable:
         to = self.variable() if to is None else to
-        self._code.append(_Instruction(operation, to, b, n))
+        self.emit(operation, to, b, n)
         return to
 
 
 def decode_rounds(values: bytes) -> list[list[Value]]:
     """What each round of a `fetch` put out."""
-    cursor, kinds, rounds = Cursor(values), dict(enumerate(enumeration("value"))), []
-
-    def value() -> Value:
-        match kinds.get(cursor.number()):
-            case "missing":
-                return None
-            case "number":
-                return cursor.number()
-            case "bytes":
-                return cursor.sized()
-            case "truncated":
-                return Truncated(cursor.sized())
-        raise MalformedError
-
+    cursor, rounds = Cursor(values), []
     try:
         while not cursor.at_end():
-            rounds.append([value() for _ in range(cursor.number())])
+            rounds.append(read_round(cursor))
     except MalformedError:
         raise LinkError("a program's values make no sense: upgrade underwatch") from None
     return rounds

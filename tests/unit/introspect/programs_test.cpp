@@ -1,9 +1,11 @@
 #include "introspect/probes/fetch_job.hpp"
+#include "introspect/probes/table.hpp"
 #include "tests/unit/hv/guest_tables.hpp"
 #include "tests/unit/orders/given_order.hpp"
 
 #include <gtest/gtest.h>
 
+#include <map>
 #include <random>
 
 namespace uw::probes {
@@ -87,6 +89,7 @@ TEST_F(ProgramTest, OnlyWholeShortProgramsThatStayInBoundsAreValid) {
     for (const Code& code :
          {Code(513, {set, 0, 0, 0}), Code{{set, 16, 0, 0}}, Code{{add, 0, 16, 0}},
           Code{{skip_if_equal, 0, 0, 1}}, Code{{skip_unless_equal, 0, 0, ~u64{0}}, {stop, 0, 0, 0}},
+          Code{{skip_if_below, 0, 0, 1}}, Code{{skip_if_missing, 0, 0, 1}},
           Code{{get_register, 0, 0, count_of(orders::Register{})}},
           Code{{static_cast<orders::Operation>(count_of(stop)), 0, 0, 0}}}) {
         EXPECT_FALSE(Program::is_valid(assemble(code)));
@@ -185,12 +188,47 @@ TEST_F(ProgramTest, AnyValidProgramFinishesARoundThatFitsTheAnswer) {
             n = std::array{random() % 9, base + random() % 9000, random() % 9000,
                            random()}[random() % 4];
             n = operation == get_register || operation == skip_if_equal ||
-                        operation == skip_unless_equal
+                        operation == skip_unless_equal || operation == skip_if_below ||
+                        operation == skip_if_missing
                     ? n % 3
                     : n;
         }
         code.insert(code.end(), 2, {stop, 0, 0, 0});
         ASSERT_EQ(walk(code, base, 0, 1)[0], 1);
+    }
+}
+
+TEST(Table, AgreesWithAMapThroughAnyChangesAndWhenFull) {
+    const auto table = std::make_unique<Table>();
+    std::map<u64, u64> truth;
+    std::mt19937_64 random(1); // NOLINT: the same in each run.
+    const auto key_of = [](u64 number) { return Table::Key{1, 2, number % 100, number / 100}; };
+    bool was_full = false;
+    for (int round = 0; round < 100'000; ++round) {
+        const u64 number = random() % (2 * Table::slots);
+        const u64 old = truth.contains(number) ? truth[number] : 0;
+        ASSERT_EQ(table->find(key_of(number)), old);
+        if (random() % 3 == 0) {
+            ASSERT_EQ(table->put(key_of(number), 0), old);
+            truth.erase(number);
+        } else if (old == 0 && truth.size() == Table::capacity) {
+            ASSERT_EQ(table->increase(key_of(number)), std::nullopt);
+            was_full = true;
+        } else {
+            ASSERT_EQ(table->increase(key_of(number)), truth[number]++);
+        }
+    }
+    EXPECT_TRUE(was_full);
+
+    table->erase_if([](const Table::Key& key) { return key.first % 2 == 0; });
+    std::erase_if(truth, [](const auto& each) { return each.first % 2 == 0; });
+    std::map<u64, u64> left;
+    table->scan(0, [&](const Table::Entry& each) {
+        return left.emplace(each.key.first + 100 * each.key.second, each.value).second;
+    });
+    EXPECT_EQ(left, truth);
+    for (const auto& [number, value] : truth) {
+        ASSERT_EQ(table->find(key_of(number)), value);
     }
 }
 

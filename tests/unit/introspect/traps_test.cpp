@@ -1,5 +1,6 @@
 // On processors that keep stale translations, which Bochs does not.
 #include "introspect/probes/traps.hpp"
+#include "tests/unit/hv/guest_tables.hpp"
 #include "tests/unit/hv/recording_watcher.hpp"
 
 #include <gtest/gtest.h>
@@ -80,6 +81,41 @@ TEST_F(TrapsTest, OnlyGuestRamTakesOneAndOnlySoMany) {
         ASSERT_EQ(traps.insert({code + count * page_size}), Outcome::done);
     }
     EXPECT_EQ(traps.insert({code}), Outcome::no_memory);
+}
+
+TEST_F(TrapsTest, OneWhoseMappingHasGoneIsLostButNotAmidARollback) {
+    constexpr u64 other = code + page_size;
+    constexpr u64 address = 0x5000'0000;
+    GuestTables tables;
+    const Paging paging{Paging::Mode::four_levels, {tables.take_page()}};
+    tables.map(paging, address, other | kernel_page);
+    word_at(other) = original;
+    ASSERT_EQ(traps.insert({other + 1}, {paging, {address + 1}}), Outcome::done);
+    EXPECT_FALSE(traps.has_lost_any());
+
+    tables.map(paging, address, 0);
+    traps.trust_tables(false);
+    machine.cpu(0).write(other, original);
+    EXPECT_FALSE(traps.has_lost_any());
+    EXPECT_EQ(machine.cpu(1).fetch(other), trapped);
+
+    traps.trust_tables(true);
+    machine.cpu(0).write(other, original);
+    EXPECT_EQ(machine.cpu(1).fetch(other), original);
+    tables.map(paging, address, other | kernel_page);
+    EXPECT_TRUE(traps.has_lost_any());
+    EXPECT_EQ(machine.cpu(1).fetch(code), trapped);
+}
+
+TEST_F(TrapsTest, OneInCodeThatWasFreedIsLostThoughItIsStillMapped) {
+    constexpr u64 other = code + page_size;
+    GuestTables tables;
+    const Paging paging{Paging::Mode::four_levels, {tables.take_page()}};
+    tables.map(paging, page_size, other | kernel_page);
+    ASSERT_EQ(traps.insert({other}, {paging, {page_size}}), Outcome::done);
+    machine.cpu(0).write(other, 0xcccc'cccc'cccc'cccc);
+    machine.cpu(0).write(other, original);
+    EXPECT_EQ(machine.cpu(1).fetch(other), original);
 }
 
 TEST(Traps, NeedExecuteOnlyPages) {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from underwatch.log.event import MICROSECONDS, Event, escaped_text
+from underwatch.log.values import read_fields
 from underwatch.log.wire import Cursor
 from underwatch.paths import data_file
 
@@ -42,6 +43,7 @@ READERS: dict[str, Callable[[Cursor], Any]] = {
     "words": lambda cursor: [word for word in _text(cursor).split(",") if word],
     "strings": _strings,
     "bytes": lambda cursor: cursor.sized().hex(),
+    "values": lambda cursor: read_fields(cursor.sized()),
     "counts": lambda cursor: {_text(cursor): cursor.number() for _ in range(cursor.number())},
     "registers": lambda cursor: {_text(cursor): _address(cursor) for _ in range(cursor.number())},
     "backtrace": _backtrace,
@@ -80,7 +82,9 @@ class EventType:
             if cursor.at_end():
                 break
             value = read(cursor)
-            if not optional or (int(value, 16) if kind in ("address", "page") else value):
+            if kind == "values":
+                event.update(value)
+            elif not optional or (int(value, 16) if kind in ("address", "page") else value):
                 event[name] = value
         if self._severity and (not self._severity_if or event.get(self._severity_if)):
             event["severity"] = self._severity
