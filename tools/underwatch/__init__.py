@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from underwatch.machine import Machine
     from underwatch.memory import Memory
     from underwatch.orders.errors import LapsedError, LinkError, NotPresentError, OrderError
+    from underwatch.policy import PolicyError
+    from underwatch.probes import Hit, ProbeError, Probes
     from underwatch.sockets import Connection, connect
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "Connection",
     "Event",
     "Guest",
+    "Hit",
     "LapsedError",
     "LinkError",
     "Machine",
@@ -34,6 +37,9 @@ __all__ = [
     "NotPresentError",
     "Notice",
     "OrderError",
+    "PolicyError",
+    "ProbeError",
+    "Probes",
     "Result",
     "UnderwatchError",
     "attach",
@@ -58,6 +64,8 @@ _HOMES = (
     "checkpoints",
     "sockets",
     "machine",
+    "probes",
+    "policy",
 )
 
 

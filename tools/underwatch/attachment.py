@@ -18,6 +18,7 @@ from underwatch.orders.services import (
     DEFAULT_MAX_ARGUMENTS,
     Names,
     check_max_arguments,
+    choose_policy,
     choose_services,
 )
 from underwatch.sockets.server import Server
@@ -73,6 +74,8 @@ def attach(
     max_arguments: int = DEFAULT_MAX_ARGUMENTS,
     lease: float | None = None,
     inflation: bool = True,
+    policy: AnyPath | None = None,
+    trace: Names = (),
     on_notice: NoticeHandler | None = None,
 ) -> Attachment:
     """Starts to record a device or a pyserial URL, and goes on until it is closed.
@@ -81,7 +84,7 @@ def attach(
     `on_notice` while the caller iterates.
     """
     _check(baud, silence, lease, kernel)
-    wanted = choose_services(enable, disable)
+    wanted, rules = choose_services(enable, disable), choose_policy(policy, trace)
 
     def say(text: str) -> None:
         recording.notify(Notice("machine", text))
@@ -98,6 +101,7 @@ def attach(
     owner.services.wanted, owner.services.progress = wanted, report
     owner.services.max_arguments = check_max_arguments(max_arguments)
     owner.hunt.may_inflate = inflation
+    owner.enforcer.policy = rules
     server = Server(owner, socket, {"exec": _refuse, "stop": _refuse})
     recording = Recording(str(port), baud, log, force, silence, on_notice or warn, owner)
 

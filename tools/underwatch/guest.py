@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from underwatch.debug import Debugger, GdbServer
     from underwatch.hidden import Report
     from underwatch.linux import Kernel
+    from underwatch.policy import Enforcement
+    from underwatch.probes import Probes
     from underwatch.respond import Action, Response
 
 AnyPath = str | PathLike[str]
@@ -267,6 +269,38 @@ class Guest(ABC):
 
         return newest(self).diff(files=files, sync=sync)
 
+    def probes(self, name: str | None = None, **options: Any) -> "Probes":
+        """A set of probes, to be filled by `add`: see docs/probes.md. `with` removes them."""
+        from underwatch.probes import Probes
+
+        return Probes(self, name, **options)
+
+    def guard(
+        self,
+        *,
+        read_only: Iterable[str] = (),
+        append_only: Iterable[str] = (),
+        allow: Iterable[str] = (),
+    ) -> None:
+        """Protects files and folders until `lift_guard` or the next boot: see docs/policy.md."""
+        from underwatch.policy.guard import guard
+
+        self._check_not_pausing()
+        guard(self, read_only, append_only, allow)
+
+    def lift_guard(self) -> bool:
+        """False if there was none."""
+        from underwatch.policy.guard import lift_guard
+
+        return lift_guard(self)
+
+    def enforce(self, policy: AnyPath | None = None, **options: Any) -> "Enforcement":
+        """Arms a policy file, or `trace=`, in this boot. `with` ends what needs the host."""
+        from underwatch.policy import enforce
+
+        self._check_not_pausing()
+        return enforce(self, policy, **options)
+
     def kill(self, **options: Any) -> "Response":
         """Ends the process that `space=` or `pid=` names: see docs/responding.md."""
         return self._respond("kill", options)
@@ -307,6 +341,12 @@ class Guest(ABC):
         """Events from number `position` on, and the next number. There are none at the end."""
         events, position = self._call("events", position=position, timeout=timeout)
         return [Event(event) for event in events], position
+
+    def _await_event(self, type: str, position: int | None, timeout: float) -> int:
+        """The position after the next such event, or at the timeout. None asks for the present."""
+        if position is None:
+            return int(self._call("event_count"))
+        return int(self._call("await_event", type=type, position=position, timeout=timeout))
 
     def _check_not_pausing(self) -> None:
         """A thread that waited for a guest which it holds still itself would wait for ever."""

@@ -70,6 +70,7 @@ class Machine(LocalGuest):
         owner = Owner(link, self._observer.history, self._observer.warn)
         owner.prepares_at_boot = not self._plan.has_agent  # The agent tells when the kernel is up.
         owner.services.max_arguments = options.max_arguments
+        owner.enforcer.policy = self._plan.policy
         if self._plan.has_agent:
             owner.services.start_reporter = self._start_reporter
         return owner
@@ -311,6 +312,8 @@ class Machine(LocalGuest):
             raise UnderwatchError("the guest is paused: run `underwatch resume` first")
         if obstacle := self._observer.interval.obstacle:
             raise MachineError(obstacle)
+        if self._owner.enforcer.is_due:  # No command may start ahead of the policy.
+            self._owner.services.await_names(check, 0)
         with suppress(UnderwatchError):  # The owner's own thread reports that.
             self._owner.services.prepare(check)
         return self._running

@@ -16,6 +16,7 @@ from underwatch.cli import (
     hidden,
     memory,
     mount,
+    probe,
     profile,
     ps,
     respond,
@@ -43,6 +44,7 @@ _COMMANDS = (
     *(memory.read, memory.write, memory.search, memory.hash),
     *(dump.dump, profile.profile, mount.mount, gdbserver.gdbserver),
     *(checkpoints.checkpoint, checkpoints.rollback, checkpoints.commit, checkpoints.diff),
+    *(probe.probe, probe.guard),
     *(cache.working_set, cache.cache_sim),
     *(respond.kill, respond.freeze, respond.thaw),
 )

@@ -12,7 +12,9 @@ from underwatch.cli.common import (
     EnableOption,
     InflationOption,
     MaxArgumentsOption,
+    PolicyOption,
     ServedSocketOption,
+    TraceOption,
 )
 from underwatch.cli.events import json_line
 from underwatch.cli.live import LiveView
@@ -52,6 +54,8 @@ def attach(
         typer.Option(metavar="SECONDS", help="How long a pause outlives the cable. Default: 5."),
     ] = None,
     inflation: InflationOption = True,
+    policy: PolicyOption = None,
+    trace: TraceOption = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every event as JSON on standard output.")
     ] = False,
@@ -79,6 +83,8 @@ def attach(
         max_arguments=max_arguments,
         lease=lease,
         inflation=inflation,
+        policy=policy,
+        trace=trace or (),
         on_notice=view.notice,
     )
     # A signal is the only way to end a recording, so it is no failure.

@@ -24,6 +24,13 @@ ServedSocketOption = Annotated[
 EnableOption = Annotated[
     list[str] | None, typer.Option(metavar="A,B", help="Services to turn on, such as names.")
 ]
+PolicyOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Guards, probes, sandboxes and integrity rules, in TOML."),
+]
+TraceOption = Annotated[
+    list[str] | None, typer.Option(metavar="files,net", help="Show what programs touch.")
+]
 InflationOption = Annotated[
     bool,
     typer.Option(help="Whether processes may be made to spin, to identify a hidden one."),

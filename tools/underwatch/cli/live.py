@@ -19,6 +19,7 @@ _UNSHOWN = (
     "inflation.patch",
     "cache.promote",
     "cache.evict",
+    "probe.hold",
 )
 _COMMON_FIELDS = (*COMMON_FIELDS, "severity")
 _STYLES = {
@@ -75,7 +76,9 @@ def _pause(event: Event) -> str:
 
 
 def _alert(event: Event) -> str:
-    return f"{event.kind}: {event.detail}" + (f" at {event.address}" if "address" in event else "")
+    place = f" at {event.address}" if "address" in event else ""
+    fetched = _fields(event, "kind", "detail", "address")
+    return f"{event.kind}: {event.detail}{place}  {fetched}".rstrip()
 
 
 def _lost(event: Event) -> str:
@@ -125,8 +128,9 @@ def _interval(event: Event) -> str:
     return f"checkpoint {event.number}: {amount}; {event.depth} open"
 
 
-def _fields(event: Event) -> str:
-    return "  ".join(f"{key} {value}" for key, value in event.items() if key not in _COMMON_FIELDS)
+def _fields(event: Event, *but: str) -> str:
+    unshown = (*_COMMON_FIELDS, *but)
+    return "  ".join(f"{key} {value}" for key, value in event.items() if key not in unshown)
 
 
 _DESCRIBERS: dict[str, Callable[[Event], str]] = {
@@ -140,6 +144,7 @@ _DESCRIBERS: dict[str, Callable[[Event], str]] = {
     "services": lambda event: ", ".join(event.services) or "none",
     "mark": lambda event: event.text,
     "alert": _alert,
+    "probe.hit": lambda event: f"{event.probe}  {_fields(event, 'probe')}",
     "hidden.detected": _detected,
     "hidden.identified": _identified,
     "inflation": _inflation,

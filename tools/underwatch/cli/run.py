@@ -15,8 +15,10 @@ from underwatch.cli.common import (
     EnableOption,
     InflationOption,
     MaxArgumentsOption,
+    PolicyOption,
     ServedSocketOption,
     SocketOption,
+    TraceOption,
 )
 from underwatch.cli.live import LiveView
 from underwatch.cli.progress import StepDisplay
@@ -45,6 +47,8 @@ def run(
     enable: EnableOption = None,
     disable: Annotated[Many, _value("A,B", "Services to turn off; processes is on.")] = None,
     max_arguments: MaxArgumentsOption = Options.max_arguments,
+    policy: PolicyOption = None,
+    trace: TraceOption = None,
     lossless: Annotated[
         bool, typer.Option("--lossless", help="Slow the guest rather than drop events.")
     ] = False,

@@ -16,6 +16,7 @@ from underwatch.orders.services import (
     SERVICES,
     Names,
     check_max_arguments,
+    choose_policy,
     choose_services,
     split_names,
 )
@@ -43,6 +44,8 @@ class Options:
     enable: Names = ()
     disable: Names = ()
     max_arguments: int = DEFAULT_MAX_ARGUMENTS
+    policy: AnyPath | None = None
+    trace: Names = ()
     lossless: bool = False
     inflation: bool = True
     cpus: int = 1
@@ -87,6 +90,7 @@ class Plan:
         self.collections = _pairs(options.collect, ":", "--collect", "GUEST:HOST")
         settings = _pairs(options.setting, "=", "--setting", "KEY=VALUE")
         self.settings = {key.strip().lower(): value.strip() for key, value in settings}
+        self.policy = choose_policy(options.policy, options.trace)
         self._check_values()
         self._check_combinations()
         self._check_inputs()
@@ -142,6 +146,8 @@ class Plan:
         for name, given in for_default_guest.items():
             if given and not self.has_agent:
                 raise UnderwatchError(f"{name} needs the default guest: drop it, or --boot-disk")
+        if self.policy and (options.native or options.cable):
+            raise UnderwatchError("--policy and --trace need the hypervisor's link: drop --native")
         if options.boot_disk and options.efi_program:
             raise UnderwatchError("boot_disk and efi_program both say what to boot: drop one")
 

@@ -123,6 +123,16 @@ class Btf:
             self._decoded[key] = self._decode(self._checked(key))
         return self._decoded[key]
 
+    def extended(self, split: bytes) -> "Btf":
+        """With a module's BTF, whose ids and names go on where ours end."""
+        words, strings = _sections(split)
+        types, strings = (self._words + words).tobytes(), self._strings + strings
+        header = HEADER.pack(MAGIC, 1, HEADER.size, 0, len(types), len(types), len(strings))
+        return Btf(header + types + strings)
+
+    def of_kinds(self, *kinds: Kind) -> Iterator[Type]:
+        return (self[id] for id, kind in enumerate(self._kinds) if kind in kinds)
+
     def find(self, name: str, *kinds: Kind) -> Type | None:
         """The first of that name. Without `kinds`: a struct, union, enum, typedef or number."""
         for kind in kinds or (*COMPOUNDS, *ENUMS, Kind.TYPEDEF, Kind.INT, Kind.FLOAT):

@@ -58,6 +58,14 @@ _DAMAGE = (
 )
 
 
+def installed_debug_file(release: str) -> Path | None:
+    """Where Debian's package puts it. The guest chooses `release`, so it may lead nowhere else."""
+    return next((each for each in _INSTALLED.glob("*") if each.name == f"vmlinux-{release}"), None)
+
+
+_INSTALLED = Path("/usr/lib/debug/boot")
+
+
 class DebugInfoError(UnderwatchError):
     """The file has no usable DWARF, or that has no answer."""
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from underwatch.linux.btf import Btf
 from underwatch.linux.errors import (
     CorruptKernelError,
     KernelError,
@@ -13,7 +14,7 @@ from underwatch.linux.errors import (
     WrongImageError,
 )
 from underwatch.linux.live_image import LiveImage
-from underwatch.linux.modules import Module, list_modules
+from underwatch.linux.modules import Module, list_modules, read_module_btf
 from underwatch.linux.profile import Profile
 from underwatch.linux.store import Store
 from underwatch.orders.errors import NotPresentError
@@ -29,6 +30,10 @@ _MAX_NOTES = 4096
 _MAX_VMCOREINFO = 65536
 _NOTE = struct.Struct("<III")
 _BUILD_ID = (b"GNU\0", 3)
+
+# ENDBR64, and the NOPs that Linux puts in its place where no pointer leads to the function.
+_LANDING_PADS = (b"\xf3\x0f\x1e\xfa", b"\x66\x0f\x1f\x00", b"\x0f\x1f\x40\xd6")
+_LANDING_PAD_SIZE = 4
 
 
 class Kernel:
@@ -84,6 +89,16 @@ class Kernel:
             return self.memory.read(address, size)
         except NotPresentError:
             raise CorruptKernelError(f"VMCOREINFO is not at {address:#x}") from None
+
+    def entry_of(self, function: int) -> int:
+        """Past any landing pad, at ftrace's NOP, which the hypervisor passes in one exit."""
+        has_pad = self.memory.read(function, _LANDING_PAD_SIZE) in _LANDING_PADS
+        return function + _LANDING_PAD_SIZE if has_pad else function
+
+    def types_of(self, module: str) -> Btf:
+        """The kernel's types, with those of a loaded module if it has any."""
+        split = read_module_btf(self.memory, self.symbols, self.types, module)
+        return self.types.extended(split) if split else self.types
 
     def modules(self) -> list[Module]:
         """Those loaded now, newest first, each with its symbols. They are read at each call."""

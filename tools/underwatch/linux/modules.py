@@ -1,6 +1,8 @@
 """Loaded modules and their symbols."""
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from underwatch.linux.btf import Btf
@@ -25,22 +27,28 @@ class Module(NamedTuple):
 
 
 def list_modules(memory: Memory, symbols: Symbols, types: Btf) -> list[Module]:
-    if (head := symbols.get("modules")) is None:
-        return []
-    reader, modules, seen = _Reader(memory, types), [], set[int]()
+    with _reading(memory, types) as reader:
+        found = reader.entries(symbols.get("modules"), "module")
+        formed = (each for each in found if reader.field(each, "module", "state") != _UNFORMED)
+        return [reader.module(each) for each in formed]
+
+
+def read_module_btf(memory: Memory, symbols: Symbols, types: Btf, name: str) -> bytes:
+    """Empty if it has none."""
+    with _reading(memory, types) as reader:
+        for entry in reader.entries(symbols.get("btf_modules"), "btf_module"):
+            btf = reader.read(reader.field(entry, "btf_module", "btf"), types.size("btf"))
+            if reader.name(btf, "btf") == name:
+                return reader.read(*(reader.field(btf, "btf", p) for p in ("data", "data_size")))
+    return b""
+
+
+@contextmanager
+def _reading(memory: Memory, types: Btf) -> Iterator["_Reader"]:
     try:
-        node = memory.read_u64(head)
-        while node != head:
-            if node in seen or len(seen) == _MAX_MODULES:
-                raise CorruptKernelError("the list of modules has no end")
-            seen.add(node)
-            module = reader.read(node - types.offset("module", "list"), types.size("module"))
-            if reader.field(module, "module", "state") != _UNFORMED:
-                modules.append(reader.module(module))
-            node = reader.field(module, "module", "list.next")
+        yield _Reader(memory, types)
     except NotPresentError:
         raise CorruptKernelError("the list of modules has a wild pointer") from None
-    return modules
 
 
 class _Reader:
@@ -56,8 +64,23 @@ class _Reader:
     def field(self, data: bytes, name: str, path: str) -> int:
         return int.from_bytes(self._slice(data, name, path)[:8], "little")
 
+    def entries(self, head: int | None, type: str) -> Iterator[bytes]:
+        """The structures on a list, which this kernel may lack."""
+        if head is None:
+            return
+        node, seen = self._memory.read_u64(head), set[int]()
+        while node != head:
+            if node in seen or len(seen) == _MAX_MODULES:
+                raise CorruptKernelError("the list of modules has no end")
+            seen.add(node)
+            entry = self.read(node - self._types.offset(type, "list"), self._types.size(type))
+            yield entry
+            node = self.field(entry, type, "list.next")
+
+    def name(self, data: bytes, type: str) -> str:
+        return _text(self._slice(data, type, "name").partition(b"\0")[0])
+
     def module(self, module: bytes) -> Module:
-        name = self._slice(module, "module", "name").partition(b"\0")[0]
         # Since 6.4 there is an array, which starts with the code.
         if self._types.has("module", "mem"):
             code = self._slice(module, "module", "mem")
@@ -65,7 +88,7 @@ class _Reader:
         else:
             address = self.field(module, "module", "core_layout.base")
             size = self.field(module, "module", "core_layout.text_size")
-        return Module(_text(name), address, size, self._symbols(module))
+        return Module(self.name(module, "module"), address, size, self._symbols(module))
 
     def _symbols(self, module: bytes) -> list[Symbol]:
         table = self.read(

@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 
 # It runs once in each exec that succeeds, when the arguments and the credentials are in place.
 _FUNCTION = "finalize_exec"
-
-# ENDBR64, and the NOPs that Linux puts in its place where no pointer leads to the function.
-_LANDING_PADS = (b"\xf3\x0f\x1e\xfa", b"\x66\x0f\x1f\x00", b"\x0f\x1f\x40\xd6")
-_LANDING_PAD_SIZE = 4
 _MAX_READ_ONLY_DATA = 64 << 20
 
 
@@ -32,12 +28,10 @@ def arm_names(
     kernel = find_kernel(guest, progress=progress, **options)
     program = exec_program(kernel.symbols, kernel.types, max_arguments, find_deleted(kernel))
 
-    # After the pad comes ftrace's NOP, which the hypervisor gets past without a second exit.
     address = kernel.symbols[_FUNCTION]
     if not kernel.memory.translate(address).present:
         raise CorruptKernelError(f"{_FUNCTION} is not mapped")
-    if kernel.memory.read(address, _LANDING_PAD_SIZE) in _LANDING_PADS:
-        address += _LANDING_PAD_SIZE
+    address = kernel.entry_of(address)
     physical = kernel.memory.translate(address).physical
     guest.enable("names")
     guest.order("arm_names", address=address, physical=physical, program=program)

@@ -46,33 +46,40 @@ class TaskProgram(Program):
         """Puts what the kernel's `d_path` gives, if `deleted_at` is the address of `DELETED`."""
         dentry, size = self.keep(file, "file", "f_path.dentry"), self.variable()
         mount = self.keep(file, "file", "f_path.mnt")
-        self.add(mount, -self.types.offset("mount", "mnt"), to=mount)
-        root = self.keep(mount, "mount", "mnt.mnt_root")
-        linked, in_tree, done = Label(), Label(), Label()
-
-        def prepend_name() -> None:
-            self.field(dentry, "dentry", "d_name.len", size)
-            self.prepend(self.field(dentry, "dentry", "d_name.name"), size, MAX_PATH)
-
         if deleted_at is not None:
+            linked = Label()
             self.skip_unless_equal(self.load_link(dentry), self.zero, linked)
             self.set(deleted_at, to=self.scratch)
             self.set(len(DELETED), to=size)
             self.place(linked)
         self.put_bytes(self.scratch, size, MAX_PATH)
+        self.prepend_path(dentry, mount, self.variable(), size, MAX_DEPTH)
+
+    def prepend_name(self, dentry: Variable, size: Variable) -> None:
+        self.field(dentry, "dentry", "d_name.len", size)
+        self.prepend(self.field(dentry, "dentry", "d_name.name"), size, MAX_PATH)
+
+    def prepend_path(
+        self, dentry: Variable, mount: Variable, root: Variable, size: Variable, depth: int
+    ) -> None:
+        """For a dentry and a vfsmount. It overwrites all four variables."""
+        self.add(mount, -self.types.offset("mount", "mnt"), to=mount)
+        self.field(mount, "mount", "mnt.mnt_root", root)
+        in_tree, done = Label(), Label()
 
         # A memfd is its own parent, and lies in no tree.
         self.skip_unless_equal(self.field(dentry, "dentry", "d_parent"), dentry, in_tree)
-        prepend_name()
+        self.skip_if_equal(dentry, root, in_tree)
+        self.prepend_name(dentry, size)
         self.skip(done)
         self.place(in_tree)
 
         below_root = Label()
-        for _ in range(MAX_DEPTH):
+        for _ in range(depth):
             leave_mount = Label()
             self.skip_if_equal(dentry, root, leave_mount)
             self.place(below_root)
-            prepend_name()
+            self.prepend_name(dentry, size)
             self.field(dentry, "dentry", "d_parent", dentry)
             self.skip_unless_equal(dentry, root, below_root := Label())
             self.place(leave_mount)

@@ -9,7 +9,7 @@ from underwatch.orders.table import Fields
 from underwatch.orders.turns import Check
 
 # Of the pauses that the hypervisor makes itself, and that `resume` does not end.
-OWN_CAUSES = ("checkpoint", "full", "reset")
+OWN_CAUSES = ("checkpoint", "full", "reset", "question")
 _LAPSED = (
     "the guest ran on and lost its probes, because the link was down for longer than the lease "
     "or the machine restarted: start again"

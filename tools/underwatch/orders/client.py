@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from underwatch.emulator.errors import MachineTimeoutError
 from underwatch.errors import UnderwatchError
 from underwatch.guest import Guest
 from underwatch.log.event import Event
@@ -38,6 +39,7 @@ class Client:
             "switch": self._switch,
             "event_count": lambda check: owner.history.count,
             "events": self._events,
+            "await_event": self._await_event,
             "findings": lambda check: owner.hunt.findings,
             "earlier_cpu_times": lambda check: list(owner.lineage.earlier_cpu_times().items()),
         }
@@ -106,6 +108,12 @@ class Client:
                     return claims.pause(claim)
                 case "add_breakpoint" | "add_watchpoint":
                     return claims.add_probe(claim, name, fields)
+                case "add_hook" if not fields.get("lasting") or fields.get("patience"):
+                    return claims.add_probe(claim, name, fields)
+                case "arm_integrity":
+                    answer = self._link.order(name, fields)
+                    self._owner.services.note_integrity()
+                    return answer
                 case "remove_probe":
                     return claims.remove_probe(claim, fields)
                 case _:
@@ -162,13 +170,22 @@ class Client:
             if "probes" in services and not on and any(claim.probes for claim in claims):
                 raise OrderError("a client has probes in the guest: end that one first", "in_use")
             self._owner.services.switch(services, on)
-        if on and {"names", "hidden"} & set(services) and self._arms_names:
+        if on and {"names", "hidden", "integrity"} & set(services) and self._arms_names:
             self._owner.services.await_names(check)
 
     def _events(
         self, check: Check, position: int, timeout: float | None
     ) -> tuple[list[Event], int]:
         return self._owner.history.wait(position, timeout, check)
+
+    def _await_event(self, check: Check, type: str, position: int, timeout: float) -> int:
+        deadline = time.monotonic() + timeout
+        with suppress(MachineTimeoutError):
+            while (left := deadline - time.monotonic()) > 0:
+                events, position = self._owner.history.wait(position, left, check)
+                if not events or any(event.type == type for event in events):
+                    break
+        return position
 
 
 class LocalGuest(Guest):

@@ -53,8 +53,12 @@ _REASONS = {
 # Where the general words would mislead.
 _OWN_REASONS = {
     ("inflate", "refused"): "the settings forbid it: set `inflation = yes`, and boot again",
-    ("service", "in_use"): "another service, a checkpoint or a scratch partition needs it: "
+    (
+        "service",
+        "in_use",
+    ): "another service, a guard, a checkpoint or a scratch partition needs it: "
     "disable or end that first",
+    ("decide", "unsupported"): "only a probe in the kernel's code can call: move the call to one",
     ("checkpoint", "in_use"): "a dump has an image of the guest open: let it finish",
     ("checkpoint", "no_memory"): "the pool is full: commit, or raise pool",
     ("rollback", "impasse"): "a failed commit has changed the disks: commit again",

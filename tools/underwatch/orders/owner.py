@@ -11,12 +11,14 @@ from underwatch.linux.lineage import Lineage
 from underwatch.log.event import Event
 from underwatch.log.history import History
 from underwatch.orders.claims import Claims
+from underwatch.orders.enforcer import Enforcer
 from underwatch.orders.errors import LinkError
 from underwatch.orders.link import Link
 from underwatch.orders.services import Services
 from underwatch.orders.turns import CHECK_INTERVAL, Turns, never
 
 _RETRY_PAUSE = 1.0  # seconds
+_TRIES_BEFORE_WARNING = 30
 
 
 class Owner:
@@ -27,6 +29,7 @@ class Owner:
         self.turns = Turns()
         self.claims = Claims(link)
         self.services = Services(self)
+        self.enforcer = Enforcer(self, warn)
         self.kernel_hint: str | None = None
         self.lineage = Lineage()
         self.hunt = Hunt(self, warn)
@@ -56,6 +59,8 @@ class Owner:
                 self.services.note_rollback(event.depth)
             elif event.type == "heartbeat":
                 self._heard.set()  # An emulator's seconds may be much shorter than ours.
+                if self.prepares_at_boot and self.enforcer.is_due:
+                    self.services.due.set()
         if self.prepares_at_boot and self.link.boot not in (boot, None):
             self.services.due.set()
 
@@ -93,11 +98,15 @@ class Owner:
                     self.claims.tidy()
 
     def _keep_services(self) -> None:
-        due, said = self.services.due, ""
+        due, said, waited = self.services.due, "", 0
         while due.wait() and not self._closed:
             due.clear()
             try:
-                again = self.services.prepare(self.check_open) is not None
+                missing = self.services.prepare(self.check_open)
+                again = missing is not None
+                waited = waited + 1 if again and self.enforcer.is_due else 0
+                if waited == _TRIES_BEFORE_WARNING:
+                    self._warn(f"the policy is not yet in force: {missing}")
                 said = ""
             except (UnderwatchError, OSError) as error:
                 is_up = self.link.takes_orders and self.link.boot is not None

@@ -1,4 +1,4 @@
-"""Turns services on and off, and gives each boot what `names` and `hidden` need."""
+"""Turns services on and off, and gives each boot what they and the policy need."""
 
 import threading
 import time
@@ -13,7 +13,9 @@ from underwatch.orders.errors import LinkError, OrderError
 from underwatch.orders.turns import CHECK_INTERVAL, Check, Turns, never
 
 if TYPE_CHECKING:
+    from underwatch.guest import AnyPath
     from underwatch.orders.owner import Owner
+    from underwatch.policy import Policy
 
 # With whether each starts as on.
 SERVICES = {
@@ -25,12 +27,14 @@ SERVICES = {
     "cache": False,
     "scheduler": False,
     "checkpoints": False,
+    "integrity": False,
 }
 NEEDS = {
     "names": ("processes", "probes"),
     "hidden": ("processes",),
     "disk": ("processes",),
     "scheduler": ("processes",),
+    "integrity": ("probes",),
 }
 DEFAULT_MAX_ARGUMENTS = 4096
 MAX_ARGUMENTS = 6144
@@ -55,6 +59,15 @@ def choose_services(enable: Names, disable: Names) -> dict[str, bool]:
             raise UnderwatchError(f"{name} needs {needed}, which is disabled: drop one")
     on += [needed for name in on for needed in NEEDS.get(name, ())]
     return {name: name in on for name in SERVICES if name in on + off}
+
+
+def choose_policy(path: "AnyPath | None", trace: Names) -> "Policy | None":
+    """Checks --policy and --trace."""
+    if path is None and not split_names(trace):
+        return None
+    from underwatch.policy import read_policy
+
+    return read_policy(path, trace)
 
 
 def check_max_arguments(size: int) -> int:
@@ -82,10 +95,13 @@ class _Boot:
     hidden_is_on: bool = False
     compares_views: bool = False
     has_reporter: bool = False
+    integrity_is_on: bool = False
+    guards_kernel: bool = False
     had_reporter: dict[int, bool] = field(default_factory=dict)  # By a checkpoint's depth.
 
     def note(self, services: list[str]) -> None:
         self.names_is_on, self.hidden_is_on = "names" in services, "hidden" in services
+        self.integrity_is_on = "integrity" in services
 
 
 class _PausedError(UnderwatchError):
@@ -132,28 +148,48 @@ class Services:
         # Those that need others go off first.
         for name in sorted(set(names) & set(status["off" if on else "on"]), key=_needs_none):
             link.order("service", {"name": name, "on": on})
+            if name == "integrity" and not on:
+                from underwatch.probes.probes import group_of
+
+                link.order(
+                    "lift_hooks", {"group": group_of(name), "first": 0, "last": (1 << 64) - 1}
+                )
+            boot.guards_kernel &= name != "integrity"
             boot.is_armed &= name != "names"
             boot.compares_views &= name not in ("names", "hidden")
         if "names" in names:
             boot.names_is_on, boot.failure = on, None
         if "hidden" in names:
             boot.hidden_is_on = on
+        if "integrity" in names:
+            boot.integrity_is_on = on
 
     def prepare(self, check: Check = never) -> UnderwatchError | None:
         """Does what this boot still lacks. Returns the error if the guest is not ready yet."""
         boot = self._boot
         looks = self.wanted is not None and self.owner.link.takes_orders
-        if not (looks or self.wanted or boot.names_is_on or boot.hidden_is_on):
+        enforcer = self.owner.enforcer
+        is_needed = boot.names_is_on or boot.hidden_is_on or boot.integrity_is_on or enforcer.is_due
+        if not (looks or self.wanted or is_needed):
             return None
         with self._preparing.take(check), closing(Client(self.owner, arms_names=False)) as client:
             guest = LocalGuest(client)
             if self.wanted is not None and not boot.is_set_up:
                 self._set_up(guest, boot, self.wanted)
             missing = self._arm(guest, boot) if boot.names_is_on and not boot.is_armed else None
-            return missing or (self._equip(guest, boot, check) if boot.hidden_is_on else None)
+            missing = missing or (self._equip(guest, boot, check) if boot.hidden_is_on else None)
+            if not missing and enforcer.is_due:
+                missing = enforcer.arm()
+            if not missing and boot.integrity_is_on and not boot.guards_kernel:
+                missing = self._guard_kernel(guest)
+            return missing
+
+    def note_integrity(self) -> None:
+        """Someone has armed it, and so chosen what it does."""
+        self._boot.guards_kernel = True
 
     def await_names(self, check: Check, patience: float = KERNEL_PATIENCE) -> None:
-        """Returns once `names` and `hidden` each work, or are off."""
+        """Returns once the policy and each service that the host arms work, or are off."""
         deadline = time.monotonic() + patience
         while missing := self.prepare(check):
             if isinstance(missing, _PausedError):
@@ -161,7 +197,12 @@ class Services:
                 break
             if time.monotonic() > deadline:
                 self.due.set()
-                raise type(missing)(f"{missing} (names stays on, and waits for a kernel)")
+                waits = (
+                    " (names stays on, and waits for a kernel)"
+                    if self._boot.names_is_on and not self._boot.is_armed
+                    else ""
+                )
+                raise type(missing)(f"{missing}{waits}")
             for _ in range(round(1 / CHECK_INTERVAL)):
                 check()
                 time.sleep(CHECK_INTERVAL)
@@ -195,6 +236,22 @@ class Services:
                 boot.failure = error
                 raise
         boot.is_armed = boot.names_is_on
+        return None
+
+    def _guard_kernel(self, guest: LocalGuest) -> UnderwatchError | None:
+        from underwatch.linux.errors import KernelNotFoundError
+        from underwatch.policy.integrity import arm_integrity
+
+        try:
+            arm_integrity(guest, {})
+        except KernelNotFoundError as error:
+            return error
+        except LinkError:
+            raise
+        except UnderwatchError:
+            with suppress(UnderwatchError):
+                guest.disable("integrity")  # It must not seem to be on, and report nothing.
+            raise
         return None
 
     def _equip(self, guest: LocalGuest, boot: _Boot, check: Check) -> UnderwatchError | None:
