@@ -162,6 +162,11 @@ def measure_tracking(say):
         machine.enable("cache")
         with_cache = compile_again(machine)
         machine.disable("cache")
+        machine.guard(read_only=["/etc/passwd", "/usr"])
+        guarded = compile_again(machine)
+        filtered = costs.ticks_for_a_filtered_hit(machine)
+        machine.lift_guard()
+        machine.disable("probes")
         machine.enable("hidden")
         detecting = compile_again(machine)
     say("boots")
@@ -196,6 +201,14 @@ def measure_tracking(say):
             target=100 * costs.MAX_DISK_OVERHEAD,
         ),
         Row("The same with `cache`", 100 * (with_cache.modelled_ticks / bare.modelled_ticks - 1)),
+        Row(
+            "The same with a file guard",
+            100 * (guarded.modelled_ticks / bare.modelled_ticks - 1),
+            target=100 * costs.MAX_GUARD_OVERHEAD,
+        ),
+        Row(
+            "A filtered hit, modelled ticks", round(filtered), target=costs.MAX_TICKS_A_FILTERED_HIT
+        ),
         Row("A 64 KiB read, instructions", read, bare_read),
         Row("Of which for mediation", read - bare_read, target=costs.MAX_TICKS_TO_MEDIATE),
         Row("MiB reserved", reserved / MIB, target=costs.MAX_RESERVED / MIB),

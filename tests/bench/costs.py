@@ -21,6 +21,8 @@ MAX_TICKS_TO_MEDIATE = 5_000
 MAX_CACHE_BYTES_A_PAGE = 16
 MAX_RESERVED = 16 << 20
 MAX_TICKS_TO_NAME = 10_000
+MAX_TICKS_A_FILTERED_HIT = 2_000
+MAX_GUARD_OVERHEAD = 0.01
 MAX_CACHED_ATTACH_BYTES = 64_000
 MAX_DUMP_SHARE = 0.3
 
@@ -114,6 +116,21 @@ def ticks_to_name_an_exec(machine, *, count=1000, spins=0):
     sizes = [sum(len(argument) + 1 for argument in event.argv) for event in execs]
     assert sizes.count(ARGUMENT_BYTES) == count
     return (named.modelled_ticks - without.modelled_ticks) / count
+
+
+def ticks_for_a_filtered_hit(machine, count=20_000):
+    """Of a probe on `getpid` whose filter, by process, passes nothing."""
+
+    def calls():
+        sh(machine, f"sleep 2; {PROGRAMS}/costs calls {count}")
+        return _between_marks(machine, "calls").modelled_ticks
+
+    without = calls()
+    with machine.probes() as probes:
+        probe = probes.add("__x64_sys_getpid(arg0)", pid=2)
+        probed, counts = calls(), probe.counts()
+    assert (counts.hits >= count, counts.matches) == (True, 0)
+    return (probed - without) / count
 
 
 def ticks_for_a_read(machine):
