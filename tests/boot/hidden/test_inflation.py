@@ -24,8 +24,8 @@ def inflate(guest, seconds=60):
     guest.order("inflate", round=next(_rounds), milliseconds=round(seconds * 1000))
 
 
-@shared
-def test_threads_that_read_and_rewrite_their_code_get_the_same_result(machine):
+def reckon_under_inflation(machine):
+    """Gives the causes for which its patches were removed."""
     scene = Scene(machine)
     sh(machine, "reckon 20 > /tmp/sums & usleep 50000; killall -STOP reckon")
     inflate(machine)
@@ -38,11 +38,20 @@ def test_threads_that_read_and_rewrite_their_code_get_the_same_result(machine):
     spaces = [patch.space for patch in patches]
     own = [patch for patch in patches if patch.space == max(spaces, key=spaces.count)]
     assert len(own) >= 10
-    assert {"time", "write"} <= {patch.cause for patch in own}
     assert len({round(patch.cpu_time, 3) for patch in own}) >= 5, "the spans are random"
     assert max(patch.cpu_time for patch in patches) <= LONGEST_SPAN + SLACK
     assert max(patch.duration for patch in patches) <= LIFETIME + 2 * TICK
     assert sum(patch.cpu_time for patch in own) <= BUDGET + SLACK
+    return {patch.cause for patch in own}
+
+
+@shared
+def test_threads_that_read_and_rewrite_their_code_get_the_same_result(machine):
+    causes = set()
+    for _ in range(8):  # Whether a patch falls into the page that is rewritten is up to chance.
+        if (causes := causes | reckon_under_inflation(machine)) >= {"time", "write"}:
+            break
+    assert {"time", "write"} <= causes
 
     program = hashlib.sha256((BUILD / "programs/reckon").read_bytes()).hexdigest()
     digest = f"sha256sum {PROGRAMS}/reckon"
