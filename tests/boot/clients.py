@@ -15,8 +15,8 @@ MAX_NAME = 15
 PASSING = ("kworker/", "ext4lazyinit")
 
 _LIST = """
-for folder in /proc/[0-9]*; do
-    [ $folder != /proc/$$ ] && read -r name < $folder/comm && echo ${folder#/proc/} $name
+for folder in $folders; do
+    [ ${folder##*/} != $$ ] && read -r name < $folder/comm && echo ${folder##*/} $name
 done; true
 """
 DRGN_TASKS = """
@@ -36,8 +36,9 @@ def underwatch(machine, command, *arguments):
     return [BIN / "underwatch", command, "--socket", machine.socket, *map(str, arguments)]
 
 
-def proc_tasks(machine):
-    pairs = (line.split(" ", 1) for line in sh(machine, _LIST).splitlines())
+def proc_tasks(machine, threads=False):
+    script = f"folders='/proc/[0-9]*{'/task/*' * threads}'{_LIST}"
+    pairs = (line.split(" ", 1) for line in sh(machine, script).splitlines())
     return lasting((int(pid), name) for pid, name in pairs)
 
 

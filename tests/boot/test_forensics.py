@@ -68,7 +68,7 @@ class Case:
             first.kill()
         self.left = {file.name: magic(file) for file in self.folder.glob("core*")}
         self.start_sleeper()
-        self.tasks = proc_tasks(machine)
+        self.tasks, self.threads = proc_tasks(machine), proc_tasks(machine, threads=True)
         with machine.paused():
             self.result = json.loads(run(*command))
             self.link_bytes = self._link_bytes() - before
@@ -136,7 +136,7 @@ class AnyMachine:
 
     def test_drgn_walks_the_tasks_of_the_dump(self, case):
         tasks = json.loads(clients.drgn(case.core, case.profile, clients.DRGN_TASKS))
-        assert lasting(tasks) == case.tasks
+        assert lasting(tasks) == case.threads
 
     def test_drgn_unwinds_a_sleeping_task_as_the_kernel_does(self, case):
         script = f"print(*(frame.name for frame in prog.stack_trace({case.sleeper})))"
@@ -148,7 +148,7 @@ class AnyMachine:
     def test_drgn_walks_the_tasks_of_the_live_guest(self, case):
         program = drgn_program(case.machine)
         case.start_sleeper()
-        expected = proc_tasks(case.machine)
+        expected = proc_tasks(case.machine, threads=True)
         with case.machine.paused():
             tasks = [(int(t.pid), t.comm.string_().decode()) for t in for_each_task(program)]
             assert cmdline(find_task(program, case.sleeper)) == [b"sleep", b"9999999"]
@@ -255,9 +255,9 @@ class TestSecondKernel(Small):
     def test_the_manuals_examples_list_the_processes(self, case, tmp_path):
         examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
         environment = os.environ | {"UNDERWATCH_SOCKET": str(case.machine.socket)}
-        expected = proc_tasks(case.machine)
         assert len(examples) == 2
         for example in examples:
+            expected = proc_tasks(case.machine, threads="for_each_task" in example)
             lines = run(sys.executable, "-c", example, cwd=tmp_path, env=environment).splitlines()
             pairs = (line.split(" ", 1) for line in lines)
             assert lasting((int(pid), name) for pid, name in pairs) == expected
