@@ -6,6 +6,12 @@ from tests.boot.guest import PATIENCE, sh
 from underwatch import PolicyError
 
 HELPER = "/tmp/box/helper"
+SHELL_CALLS = """
+read write open openat close fstat stat newfstatat mmap mprotect munmap brk ioctl dup2 fcntl getpid
+getppid getuid geteuid getgid getegid getcwd uname prctl arch_prctl rseq set_tid_address poll
+set_robust_list prlimit64 readlink readlinkat getrandom rt_sigaction rt_sigprocmask exit_group
+setuid setgid
+"""
 
 
 @pytest.fixture
@@ -60,6 +66,20 @@ def test_files_and_calls_are_kept_to_the_policy(machine, sandbox, news):
             "secret",
         ]
     assert run(machine, f"read x < {HELPER}; echo $x") == "#!/bin/sh\nstatus 0\n"
+
+
+def test_only_listed_calls_and_instances_that_overlap(machine, sandbox, news):
+    sandbox(
+        "read x < /tmp/box/$1; [ $x = good ] || umask 0; echo > /tmp/box/out/$1",
+        f"calls = {SHELL_CALLS.split()}",
+    )
+    both = f"cd /tmp/box; mkfifo a b; {HELPER} a & {HELPER} b & exec 3>a 4>b\n"
+    both += "echo good >&3; echo good >&4; wait; ls out"
+    assert sh(machine, both).split() == ["a", "b"]
+    assert (news("alert"), machine.checkpoints().open) == ([], [])
+    sh(machine, "echo bad > /tmp/box/c")
+    assert run(machine, "c") == "status 126\n"
+    assert news("alert")[0].detail.endswith("tried to call umask")
 
 
 def test_a_rollback_can_be_offered_instead(machine, sandbox, news):

@@ -88,6 +88,7 @@ class Owner:
         finally:
             give_up.cancel()
             self.link.close(reason)
+            self.enforcer.close()
 
     def _keep_claims(self) -> None:
         while not self._closed:

@@ -19,6 +19,8 @@ _SIGKILL, _FMODE_EXEC = 9, 0x20
 _MAX_EXECUTABLE = (1 << 31) - 1
 _MAX_SYSTEM_CALLS = 1024
 _TIMEOUT = 600
+_MANUAL_NAMES = {f"new{name}": name for name in ("stat", "fstat", "lstat", "uname")}
+_MANUAL_NAMES |= {"umount": "umount2", "sendfile64": "sendfile"}
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,9 @@ class Sandbox:
         if not self._while_active and (rules.calls is not None or rules.deny_calls):
             when = "calls[nr]" if rules.calls is None else "not calls[nr]"
             self._while_active = [self._forbid("x64_sys_call", when, "call")]
-            for other in filter(
-                self._probes.kernel.symbols.__contains__, ("ia32_sys_call", "x32_sys_call")
-            ):
-                self._while_active.append(self._forbid(other, "1", "make a 32-bit system call"))
+            for other in ("ia32_sys_call", "x32_sys_call"):
+                if other in self._probes.kernel.symbols:
+                    self._while_active.append(self._forbid(other, "1", "make a 32-bit call"))
 
     def _on_exec(self, hit: Hit) -> None:
         pid, members = hit["pid"], self._members.read()
@@ -135,17 +136,13 @@ class Sandbox:
         if file:
             deed += f" {escaped_text(hit[f'path({file})'] or b'?')}"
         elif deed == "call":
-            number = hit["nr"]
-            deed += (
-                f" {next((name for name, each in self._numbers.items() if each == number), number)}"
-            )
+            names, number = {each: name for name, each in self._numbers.items()}, hit["nr"]
+            deed += f" {names.get(number, number)}"
         culprit = f"{escaped_text(hit['comm'] or b'?')} (pid {hit['pid']})"
         checkpoint = self._checkpoint if self._has_checkpoint() else None
         rolls_back = checkpoint and self._rules.on_violation == "rollback" and self._is_newest()
-        outcome = "rolled back" if rolls_back else "killed"
-        outcome += (
-            "; `underwatch rollback` undoes its work" if checkpoint and not rolls_back else ""
-        )
+        offer = "; `underwatch rollback` undoes its work" if checkpoint else ""
+        outcome = "rolled back" if rolls_back else f"killed{offer}"
         self._probes.alert(NAME, f"{outcome}: {culprit} tried to {deed}")
         self._is_violated = True
         if checkpoint and rolls_back:
@@ -199,7 +196,3 @@ def _system_calls(probes: Probes) -> dict[str, int]:
         for name in found:
             numbers.setdefault(_MANUAL_NAMES.get(name, name), number)
     return numbers
-
-
-_MANUAL_NAMES = {f"new{name}": name for name in ("stat", "fstat", "lstat", "uname")}
-_MANUAL_NAMES |= {"umount": "umount2", "sendfile64": "sendfile"}

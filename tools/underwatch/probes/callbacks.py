@@ -4,6 +4,7 @@ Each hit has a thread, since a call that sleeps lets other hits come. Only one r
 """
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -64,15 +65,18 @@ class Callbacks:
         return self._guest.order("question", after=after)
 
     def _listen(self) -> None:
-        try:
-            position = self._guest._await_event("probe.hold", None, 0)
-            while not self._is_closed:
-                self._look()
+        """It outlasts a link that stalls, or each hit would hold the guest until its timeout."""
+        position = None
+        while not self._is_closed:
+            try:
                 position = self._guest._await_event("probe.hold", position, _POLL_INTERVAL)
-        except UnderwatchError as error:
-            if not self._is_closed:
-                self.close()
-                self._on_error(error)
+                self._look()
+            except UnderwatchError as error:
+                if type(error) is LinkError:
+                    time.sleep(_POLL_INTERVAL)
+                elif not self._is_closed:
+                    self.close()
+                    self._on_error(error)
 
     def _serve(self, handler: Handler, question: Fields) -> None:
         number = question["number"]

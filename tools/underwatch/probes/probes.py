@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 from underwatch.errors import UnderwatchError
 from underwatch.guest import AnyPath, Guest
 from underwatch.linux.tasks import TaskList
+from underwatch.log.event import raw_bytes
 from underwatch.orders.errors import LinkError, OrderError
 from underwatch.orders.table import Fields
 from underwatch.probes.callbacks import Callbacks, Handler
@@ -25,7 +26,7 @@ from underwatch.probes.tables import END_LEARNED, FIRST_LEARNED, Key, Table
 
 DEFAULT_TIMEOUT = 60.0
 _EVERY = (1 << 64) - 1
-_MAX_LABEL, _MAX_DETAIL = 96, 160
+_MAX_LABEL, _MAX_DETAIL, _MAX_ALERT = 96, 160, 256
 
 # A worker of the kernel's runs each of these every second or so, holding no lock.
 _CHORES = ("vmstat_shepherd", "neigh_managed_work")
@@ -80,6 +81,8 @@ class Probe:
     def lift(self) -> None:
         """Removes it even from a lasting set."""
         self.remove()
+        if self in self._probes._probes:
+            self._probes._probes.remove(self)
         for number in self.numbers:
             self._probes._order("lift_hooks", first=number, last=number)
 
@@ -277,7 +280,7 @@ class Probes:
 
     def alert(self, kind: str, detail: str) -> None:
         """Puts an alert into the log."""
-        self.guest.order("raise_alert", kind=kind, detail=detail.encode(errors="replace")[:256])
+        self.guest.order("raise_alert", kind=kind, detail=raw_bytes(detail)[:_MAX_ALERT])
 
     def _plant(self, site: Site, fallback: int | None, **fields: Any) -> int:
         memory, physical = self.kernel.memory, 0
