@@ -162,13 +162,13 @@ def measure_tracking(say):
         machine.enable("cache")
         with_cache = compile_again(machine)
         machine.disable("cache")
-        machine.guard(read_only=["/etc/passwd", "/usr"])
-        guarded = compile_again(machine)
-        filtered = costs.ticks_for_a_filtered_hit(machine)
-        machine.lift_guard()
-        machine.disable("probes")
         machine.enable("hidden")
         detecting = compile_again(machine)
+    say("probes")
+    with costs.machine_to_measure(**FOR_COMPILING) as machine:
+        machine.guard(read_only=["/etc/passwd", "/usr"])
+        guarded = compile_cost(machine, native=False)
+        filtered = costs.ticks_for_a_filtered_hit(machine)
     say("boots")
     boot, bare_boot = boot_seconds(), boot_seconds(native=True)
 

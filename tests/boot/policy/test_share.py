@@ -31,7 +31,7 @@ mount /dev/sdb /srv; ip link set lo up; /usr/sbin/smbd -D -s /smb.conf
 echo /bin/modprobe > /proc/sys/kernel/modprobe; modprobe cifs
 until netstat -ltn | grep -q :445; do sleep 0.2; done
 """
-MOUNT = "mount -t cifs //127.0.0.1/files /mnt/share -o guest,ip=127.0.0.1"
+MOUNT = "mount -t cifs //127.0.0.1/files /mnt/share -o sec=none,ip=127.0.0.1"
 
 
 def as_documented(inode, data):
