@@ -19,6 +19,7 @@ from underwatch.errors import UnderwatchError
 from underwatch.paths import cache_dir
 
 APT_HELPER = Path("/usr/lib/apt/apt-helper")
+_DEB_FILES = "data.tar.xz"
 
 
 class Source(NamedTuple):
@@ -30,6 +31,10 @@ SOURCES = {
     "bochs": Source(
         "b/bochs/bochs_3.0+dfsg.orig.tar.xz",
         "78f6c73d4a6472d5130a87ab9dc306d02c7c71ed8e25b3a8ef642e2a7acd282b",
+    ),
+    "d3": Source(
+        "n/node-d3/node-d3_5.16.0-10_all.deb",
+        "01517f8e07c07f1d67db4be91848e4c4ee138c15450ab0c53042c2a4d9c1e163",
     ),
     "edk2": Source(
         "e/edk2/edk2_2025.02.orig.tar.xz",
@@ -107,9 +112,17 @@ def unpack(name: str, folder: Path, members: Sequence[str] = ()) -> None:
     """Unpacks a source, or only the named entries of its top folder, into `folder`."""
     archive = fetch(name)
     folder.mkdir(parents=True, exist_ok=True)
-    command = ["tar", "-xf", str(archive), "-C", str(folder), "--strip-components=1"]
-    command += ["--no-same-owner", "--wildcards", "--no-wildcards-match-slash"]
-    command += [f"*/{member}" for member in members]
+    with tempfile.TemporaryDirectory() as scratch:
+        tarball = archive
+        if archive.suffix == ".deb":
+            tarball = Path(scratch) / _DEB_FILES
+            _extract(archive, folder, ["ar", "x", "--output", scratch, str(archive), _DEB_FILES])
+        command = ["tar", "-xf", str(tarball), "-C", str(folder), "--strip-components=1"]
+        command += ["--no-same-owner", "--wildcards", "--no-wildcards-match-slash"]
+        _extract(archive, folder, command + [f"*/{member}" for member in members])
+
+
+def _extract(archive: Path, folder: Path, command: list[str]) -> None:
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         reason = result.stderr.strip().partition("\n")[0]
