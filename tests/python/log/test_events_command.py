@@ -86,7 +86,9 @@ def test_an_empty_file_gives_a_warning(log):
         pytest.param(b"underwatch: a line\n" * 99, "not an Underwatch log", id="text"),
         pytest.param(random.Random(2).randbytes(200_000), "not an Underwatch log", id="random"),
         pytest.param(bytes(1_000_000), "not an Underwatch log", id="zeros"),
-        pytest.param(gzip.compress(b"log", mtime=0), "unpack it", id="gzip"),
+        pytest.param(gzip.compress(b"log", mtime=0), "not an Underwatch log", id="gzip"),
+        pytest.param(b"PK\x03\x04", "unpack it", id="zip"),
+        pytest.param(b"\xfd7zXZ\0\0", "damaged or cut short", id="xz"),
     ],
 )
 def test_a_file_that_is_no_log_gets_one_line(log, content, words):

@@ -6,12 +6,12 @@ from underwatch.log.event import MICROSECONDS, Event, Notice, NoticeHandler, cou
 from underwatch.log.frame import Frame, Identity
 
 # Heartbeats come each second, so over a longer gap the machine may have booted again unseen.
-_LONG_GAP_US = 2 * MICROSECONDS
+LONG_GAP_US = 2 * MICROSECONDS
 _MAX_HELD = 50_000
 
 
 @dataclass
-class _Boot:
+class Boot:
     tag: bytes
     identity: Identity
     seq: int
@@ -26,7 +26,7 @@ class Boots:
 
     def __init__(self, on_notice: NoticeHandler) -> None:
         self._on_notice = on_notice
-        self._boot: _Boot | None = None
+        self._boot: Boot | None = None
         self._ready: list[Event] = []
         self._held: list[Event] = []
 
@@ -38,6 +38,12 @@ class Boots:
     def holding(self) -> bool:
         return bool(self._held)
 
+    @property
+    def settled(self) -> Boot | None:
+        """The current boot, if its identity is known and none of its events is waiting."""
+        boot = self._boot
+        return boot if boot and boot.confirmed and not (self._held or self._ready) else None
+
     def follow(self, frame: Frame) -> None:
         """Takes note of a frame, whether or not it will give an event."""
         boot = self._boot
@@ -45,7 +51,7 @@ class Boots:
             boot = self._begin(frame)
         elif gap := frame.seq - boot.seq - 1:
             boot.missing += gap
-            if frame.time_us - boot.time_us > _LONG_GAP_US:
+            if frame.time_us - boot.time_us > LONG_GAP_US:
                 boot.confirmed = False
         boot.seq, boot.time_us = frame.seq, frame.time_us
         if frame.identity:
@@ -100,14 +106,14 @@ class Boots:
             event["wall"] = wall_text(clock * MICROSECONDS + round(event["time"] * MICROSECONDS))
         self._ready.append(event)
 
-    def _begin(self, frame: Frame) -> _Boot:
+    def _begin(self, frame: Frame) -> Boot:
         self.end_boot()
         self._boot = _unidentified(frame.tag, frame.seq, frame.time_us)
         if frame.seq:
             self._report(f"joined a boot at seq {frame.seq}, without its earlier events")
         return self._boot
 
-    def _identify(self, boot: _Boot, identity: Identity) -> None:
+    def _identify(self, boot: Boot, identity: Identity) -> None:
         known = boot.identity
         if known.version and known.boot != identity.boot:
             self._report("joined a boot after its start, without its earlier events")
@@ -123,12 +129,12 @@ class Boots:
         self._on_notice(Notice("damage", text))
 
 
-def _unidentified(tag: bytes, seq: int, time_us: int) -> _Boot:
+def _unidentified(tag: bytes, seq: int, time_us: int) -> Boot:
     identity = Identity(version=0, boot=tag[::-1].hex(), clock=0, dropped=0, machine="")
-    return _Boot(tag, identity, seq, time_us)
+    return Boot(tag, identity, seq, time_us)
 
 
-def _continues(boot: _Boot, frame: Frame) -> bool:
+def _continues(boot: Boot, frame: Frame) -> bool:
     if frame.tag != boot.tag or frame.seq <= boot.seq or frame.time_us < boot.time_us:
         return False
     return not (frame.identity and boot.confirmed and frame.identity.boot != boot.identity.boot)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from underwatch.log import notes
-from underwatch.log.boots import Boots
+from underwatch.log.boots import Boot, Boots
 from underwatch.log.event import Event, Notice, NoticeHandler, counted, wall_text
 from underwatch.log.frame import Frame
 from underwatch.log.scanner import LoaderLine, Piece, Scanner, Skipped
@@ -35,6 +35,7 @@ class Decoder:
         self._on_notice = on_notice
         self._schema = schema()
         self._scanner = Scanner()
+        self.clock: int | None = None  # of the last note, in Unix microseconds
         self._wall: str | None = None
         self._gap: _Gap | None = None
         self._said: set[str] = set()
@@ -47,12 +48,32 @@ class Decoder:
         self._take(self._scanner.feed(data))
         return self.boots.take()
 
-    def finish(self) -> list[Event]:
+    @property
+    def steady_boot(self) -> Boot | None:
+        """If there is one, another reader may take its next intact frames, and `pass_over` them."""
+        is_steady = self._scanner.is_between_frames and not self._gap
+        return self.boots.settled if is_steady else None
+
+    def pass_over(self, size: int, frames: int, clock: int | None) -> None:
+        self._scanner.pass_over(size)
+        self.frames += frames
+        if clock is not None and clock != self.clock:
+            self._set_clock(clock)
+
+    def end_file(self) -> None:
+        """The boot may go on in the recording's next file."""
         self._take(self._scanner.finish())
         if self.is_log:
             self._close_gap("at the end", between_boots=True)
+        self._scanner = Scanner()
+
+    def finish(self) -> list[Event]:
+        self.end_file()
         self.boots.end_boot()
         return self.boots.take()
+
+    def _set_clock(self, clock: int) -> None:
+        self.clock, self._wall = clock, wall_text(clock)
 
     def _take(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
@@ -94,7 +115,7 @@ class Decoder:
             self._close_gap("before the recording", between_boots=False)
             self.is_recording = True
         if note.kind == notes.CLOCK:
-            self._wall = wall_text(note.value)
+            self._set_clock(note.value)
         elif note.kind == notes.EVENT:
             event = self.boots.new_event(str(note.value.get("type")), 0, self._wall)
             event.update({name: value for name, value in note.value.items() if name not in event})

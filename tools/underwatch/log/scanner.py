@@ -29,6 +29,13 @@ class Scanner:
         self._pending = b""
         self._offset = 0  # of the byte after those pending
 
+    @property
+    def is_between_frames(self) -> bool:
+        return not self._pending
+
+    def pass_over(self, size: int) -> None:
+        self._offset += size
+
     def feed(self, data: bytes) -> Iterator[Piece]:
         *ended, rest = data.split(END)
         for part in ended:

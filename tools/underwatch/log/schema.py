@@ -69,6 +69,8 @@ def _reader(field: dict[str, Any]) -> Callable[[Cursor], Any]:
 class EventType:
     def __init__(self, entry: dict[str, Any]) -> None:
         self.name: str = entry["name"]
+        self.fields: list[dict[str, Any]] = entry["fields"]
+        self.is_alert = entry["severity"] is not None
         self._severity = entry["severity"]
         self._severity_if = entry["severity_if"]
         self._fields = [

@@ -16,16 +16,16 @@ class Selection:
     def __init__(
         self, types: str | Iterable[str] | None, since: When | None, until: When | None
     ) -> None:
-        self._types = None if types is None else _matching_types(types)
-        self._since = None if since is None else _bound(since)
-        self._until = None if until is None else _bound(until)
+        self.types = None if types is None else _matching_types(types)
+        self.since = None if since is None else bound(since)
+        self.until = None if until is None else bound(until)
 
     def admits(self, event: Event) -> bool:
-        if self._types is not None and event["type"] not in self._types:
+        if self.types is not None and event["type"] not in self.types:
             return False
-        if self._since and event[self._since[0]] < self._since[1]:
+        if self.since and event[self.since[0]] < self.since[1]:
             return False
-        return not (self._until and event[self._until[0]] > self._until[1])
+        return not (self.until and event[self.until[0]] > self.until[1])
 
 
 def _matching_types(types: str | Iterable[str]) -> set[str]:
@@ -44,7 +44,7 @@ def _matching_types(types: str | Iterable[str]) -> set[str]:
     return chosen
 
 
-def _bound(when: When) -> tuple[str, float | str]:
+def bound(when: When) -> tuple[str, float | str]:
     """The field to compare, and the value to compare it with."""
     try:
         if isinstance(when, str):

@@ -65,3 +65,10 @@ def open_log(log: str | PathLike[str]) -> Iterator[io.BufferedReader]:
                     yield io.BufferedReader(_Unpacked(path, stream))
                 return
         yield file
+
+
+def is_plain_file(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open_log(path) as file:
+        return not isinstance(file.raw, _Unpacked)
