@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from underwatch.emulator.agent import CommandError, Result
     from underwatch.emulator.errors import MachineError, MachineTimeoutError
     from underwatch.errors import UnderwatchError
+    from underwatch.export import export_log
     from underwatch.guest import Guest
     from underwatch.hidden import find_hidden, read_reports
     from underwatch.log import Event, Notice, read_log
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from underwatch.policy import PolicyError
     from underwatch.probes import Hit, ProbeError, Probes
     from underwatch.sockets import Connection, connect
+    from underwatch.tables import open_tables, query
 
 __all__ = [
     "Attachment",
@@ -45,7 +47,10 @@ __all__ = [
     "attach",
     "connect",
     "estimate_working_set",
+    "export_log",
     "find_hidden",
+    "open_tables",
+    "query",
     "read_log",
     "read_reports",
     "simulate_cache",
@@ -66,6 +71,8 @@ _HOMES = (
     "machine",
     "probes",
     "policy",
+    "tables",
+    "export",
 )
 
 

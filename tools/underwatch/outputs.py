@@ -9,6 +9,7 @@ from pathlib import Path
 from underwatch.errors import UnderwatchError
 
 AnyPath = str | PathLike[str]
+_STDOUT = Path("/dev/stdout")
 
 
 @contextmanager
@@ -19,7 +20,7 @@ def new_file(
     path = Path(target)
     if path.is_dir():
         raise UnderwatchError(f"{path} is a folder: name a file")
-    if path.exists() and not path.is_file():
+    if path.exists() and (not path.is_file() or path.is_relative_to("/dev/fd") or path == _STDOUT):
         yield path
         return
     if path.exists():

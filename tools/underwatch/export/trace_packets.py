@@ -1,0 +1,89 @@
+"""The few messages of Perfetto's trace format that we send. The numbers are its fields'."""
+
+import json
+import struct
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import BinaryIO
+
+from underwatch.log.wire import number
+
+_VARINT, _FIXED64, _SIZED = 0, 1, 2
+_WORD = 1 << 64
+_SEQUENCE = 1
+
+
+class Phase(IntEnum):
+    BEGIN = 1
+    END = 2
+    INSTANT = 3
+    COUNTER = 4
+
+
+def _integer(field: int, value: int) -> bytes:
+    return number(field << 3 | _VARINT) + number(value % _WORD)
+
+
+def _real(field: int, value: float) -> bytes:
+    return number(field << 3 | _FIXED64) + struct.pack("<d", value)
+
+
+def _sized(field: int, value: bytes | str) -> bytes:
+    data = value.encode(errors="backslashreplace") if isinstance(value, str) else value
+    return number(field << 3 | _SIZED) + number(len(data)) + data
+
+
+def _debug_annotation(name: str, value: object) -> bytes:
+    if isinstance(value, bool):
+        encoded = _integer(2, value)
+    elif isinstance(value, int):
+        encoded = _integer(3 if value >= 0 else 4, value)
+    elif isinstance(value, float):
+        encoded = _real(5, value)
+    else:
+        encoded = _sized(6, value if isinstance(value, str) else json.dumps(value))
+    return _sized(4, _sized(10, name) + encoded)
+
+
+class Trace:
+    """Packets may come in any order of time, which is in nanoseconds."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._tracks = 0
+
+    def group(self, name: str) -> int:
+        """To Perfetto it is a process, whose tracks fold away together."""
+        return self._track_descriptor(_sized(3, _integer(1, self._tracks + 1) + _sized(6, name)))
+
+    def track(self, group: int, name: str, *, is_counter: bool = False) -> int:
+        counter = _sized(8, b"") if is_counter else b""
+        return self._track_descriptor(_sized(2, name) + _integer(5, group) + counter)
+
+    def event(
+        self,
+        track: int,
+        time: int,
+        phase: Phase,
+        name: str = "",
+        category: str = "",
+        arguments: Mapping[str, object] | None = None,
+    ) -> None:
+        parts = [_debug_annotation(*argument) for argument in (arguments or {}).items()]
+        parts += [_sized(field, text) for field, text in ((22, category), (23, name)) if text]
+        self._track_event(track, time, phase, b"".join(parts))
+
+    def count(self, track: int, time: int, value: float) -> None:
+        self._track_event(track, time, Phase.COUNTER, _real(44, value))
+
+    def _track_descriptor(self, fields: bytes) -> int:
+        self._tracks += 1
+        self._packet(_sized(60, _integer(1, self._tracks) + fields))
+        return self._tracks
+
+    def _track_event(self, track: int, time: int, phase: Phase, fields: bytes) -> None:
+        event = _sized(11, _integer(9, phase) + _integer(11, track) + fields)
+        self._packet(_integer(8, max(time, 0)) + event)
+
+    def _packet(self, fields: bytes) -> None:
+        self._file.write(_sized(1, _integer(10, _SEQUENCE) + fields))

@@ -1,0 +1,5 @@
+"""Logs as tables, for SQL and Parquet. See docs/analysis.md."""
+
+from underwatch.tables.sql import Answer, answer, open_tables, query
+
+__all__ = ["Answer", "answer", "open_tables", "query"]
