@@ -18,6 +18,9 @@ constexpr bool leads_to_table(u64 entry) {
 }
 
 [[gnu::noinline, gnu::flatten]] u64 VirtualReader::find_anew(u64 address, Page& page) {
+    if (linear_ != 0 && is_ram(address - linear_)) {
+        return address - linear_;
+    }
     return directory_covers_.contains(address) ? find_below_directory(address, page)
                                                : find_from_root(address, page);
 }

@@ -10,8 +10,9 @@ namespace uw {
 
 class VirtualReader {
 public:
-    VirtualReader(const GuestMemory& memory, Paging paging)
-        : memory_(memory), paging_(paging), bank_(memory.largest_bank()) {}
+    // If all RAM is known to be mapped from `linear` on, most addresses there need no walk.
+    VirtualReader(const GuestMemory& memory, Paging paging, u64 linear = 0)
+        : memory_(memory), paging_(paging), linear_(linear), bank_(memory.largest_bank()) {}
 
     struct Word {
         u64 value;
@@ -78,6 +79,7 @@ private:
 
     const GuestMemory& memory_;
     Paging paging_;
+    u64 linear_;
     std::array<Page, 16> pages_{};
     Range bank_; // The last one that was asked for.
 

@@ -73,7 +73,7 @@ private:
 Hook::Hook(Hooks& hooks, u64 number, const orders::AddHook& wanted, Paging kernel_paging,
            const Clock& clock)
     : owner(hooks), id(number), group(wanted.group), source(wanted.source), address(wanted.address),
-      kernel(kernel_paging), is_lasting(wanted.lasting),
+      kernel(kernel_paging), linear(wanted.linear), is_lasting(wanted.lasting),
       patience(clock.milliseconds(std::min(wanted.patience, longest_patience_milliseconds))),
       unless_answered(wanted.refuses_unanswered ? Refusal{wanted.refusal} : std::nullopt),
       alert_limit_(clock.milliseconds(alert_milliseconds), alert_burst) {
@@ -96,7 +96,7 @@ bool Hook::diverts(Cpu& cpu) {
 Hook::Decision Hook::run(Cpu& cpu, Tables& tables, Paging paging, const Details& details) {
     std::array<u8, max_fetched> storage; // NOLINT: too hot to clear.
     Values values(storage);
-    VirtualReader memory(cpu.hypervisor().memory, paging);
+    VirtualReader memory(cpu.hypervisor().memory, paging, linear);
     Hit hit(*this, cpu, tables, details, values);
     ++hits;
     probes::run(program_, memory, &hit, 0, values);

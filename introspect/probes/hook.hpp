@@ -55,6 +55,7 @@ struct Hook final : Listener {
     const orders::Source source;
     const u64 address; // Or the vector, or the kind of change.
     const Paging kernel;
+    const u64 linear; // Where the kernel maps all RAM, or 0.
     const bool is_lasting;
     const Ticks patience;
     const Refusal unless_answered;

@@ -289,7 +289,7 @@ class Probes:
                 raise ProbeError(f"{site.address:#x} is not in the kernel: check the address")
             physical = page.physical
         fields |= {"source": site.source, "address": site.address, "physical": physical}
-        fields |= {"root": memory.root, "levels": memory.levels}
+        fields |= {"root": memory.root, "levels": memory.levels, "linear": self._catalogue.linear}
         fields |= {"refuses_unanswered": fallback is not None, "refusal": fallback or 0}
         return int(self._order("add_hook", **fields)["probe"])
 
