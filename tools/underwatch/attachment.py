@@ -1,7 +1,7 @@
 """A real machine at the other end of a cable: recorded, and open to orders."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -10,6 +10,8 @@ from underwatch.guest import AnyPath
 from underwatch.log.event import Event, Notice, NoticeHandler, warn
 from underwatch.log.history import History
 from underwatch.log.link import DEFAULT_BAUD, DEFAULT_SILENCE, Recording
+from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL, Recorder, check_head_interval
+from underwatch.log.rotation import choose_rotation
 from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.link import Link
 from underwatch.orders.owner import Owner
@@ -21,6 +23,7 @@ from underwatch.orders.services import (
     choose_policy,
     choose_services,
 )
+from underwatch.paging.pager import DEFAULT_ALERT_RATE, Pager
 from underwatch.sockets.server import Server
 
 _MIN_LEASE = 2  # seconds, which is two heartbeats
@@ -47,6 +50,11 @@ class Attachment(LocalGuest):
     def socket(self) -> Path | None:
         """Where `connect` reaches this machine, once its hypervisor has been heard."""
         return self._server.path
+
+    @property
+    def head(self) -> str | None:
+        """The head of the log's hash chain. After `close` it stands for the whole recording."""
+        return self._recording.head
 
     def close(self) -> None:
         """Lets the guest go and stops recording. Raises the error that stopped that earlier."""
@@ -76,6 +84,14 @@ def attach(
     inflation: bool = True,
     policy: AnyPath | None = None,
     trace: Names = (),
+    rotate: str | int | None = None,
+    keep: int | None = None,
+    on_alert: str | Sequence[str] | None = None,
+    syslog: AnyPath | None = None,
+    webhook: str | None = None,
+    alert_rate: int = DEFAULT_ALERT_RATE,
+    head_file: AnyPath | None = None,
+    head_interval: float = DEFAULT_HEAD_INTERVAL,
     on_notice: NoticeHandler | None = None,
 ) -> Attachment:
     """Starts to record a device or a pyserial URL, and goes on until it is closed.
@@ -85,6 +101,29 @@ def attach(
     """
     _check(baud, silence, lease, kernel)
     wanted, rules = choose_services(enable, disable), choose_policy(policy, trace)
+    check_head_interval(head_interval)
+    if (rotation := choose_rotation(rotate, keep)) and log is None:
+        raise UnderwatchError("--rotate divides a log: give --log too")
+    pager = Pager(
+        on_alert=on_alert,
+        syslog=syslog,
+        webhook=webhook,
+        alert_rate=alert_rate,
+        head_file=head_file,
+        log=log,
+    )
+
+    def make_recorder(notify: NoticeHandler) -> Recorder:
+        return Recorder(
+            log,
+            force=force,
+            append=True,
+            on_notice=notify,
+            analysis=owner.hunt,
+            rotation=rotation,
+            on_head=pager.head_taker,
+            head_interval=head_interval,
+        )
 
     def say(text: str) -> None:
         recording.notify(Notice("machine", text))
@@ -103,7 +142,7 @@ def attach(
     owner.hunt.may_inflate = inflation
     owner.enforcer.policy = rules
     server = Server(owner, socket, {"exec": _refuse, "stop": _refuse})
-    recording = Recording(str(port), baud, log, force, silence, on_notice or warn, owner)
+    recording = Recording(str(port), baud, make_recorder, silence, on_notice or warn, owner, pager)
 
     def publish() -> None:
         owner.prepared.wait()

@@ -178,6 +178,11 @@ class Machine(LocalGuest):
         """Where `connect` reaches this machine while it runs."""
         return self._server.path
 
+    @property
+    def head(self) -> str | None:
+        """The head of the log's hash chain. After `stop` it stands for the whole log."""
+        return self._assembly.recorder.head if self._assembly else None
+
     def wait(self, timeout: float | None = None) -> Ending:
         """Waits for the machine to end by itself, and returns "power-off" or "reset"."""
         self._wait(lambda: self._monitor.ending, "the guest powered off", timeout)

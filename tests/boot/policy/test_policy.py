@@ -65,7 +65,7 @@ def test_each_boot_gets_the_policy_and_integrity_is_silent_through_it(tmp_path, 
         machine.reboot()
         assert machine.exec(["rm", "/etc/passwd"]).status != 0
         catch_up(machine)
-    assert [event.kind for event in of_type(machine.events, "alert")] == ["guard"]
+    assert [event.kind for event in of_type(machine.events, "alert")] == ["reboot", "guard"]
 
 
 @pytest.mark.full

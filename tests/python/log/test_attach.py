@@ -7,14 +7,18 @@ import signal
 import socket
 import subprocess
 import termios
+import threading
 import time
 import tty
 
 import pytest
 
+from tests.python.log.chained import files_of, link_bytes, record
 from tests.python.log.encoder import UNDERWATCH, Script, busy_boot, read, underwatch
+from tests.python.paging.receivers import Hook, pages_in
 from underwatch.errors import UnderwatchError
-from underwatch.log import attach
+from underwatch.log import attach, link
+from underwatch.log.verification import verify_log
 
 pytestmark = pytest.mark.timeout(120)
 PATIENT = 1000  # seconds of silence: no alert, however busy the machine is
@@ -95,7 +99,9 @@ def test_the_command_shows_and_records_until_it_is_stopped(cable, log, frames, s
     cable.send(*frames[:15])
     lines = [process.stderr.readline() for _ in range(13)]
     process.send_signal(stop)
-    assert (process.communicate(), process.returncode) == (("", ""), 0)
+    output = process.communicate()
+    last_words = f"underwatch: the log's head is {verify_log(log).recordings[0].head}\n"
+    assert (output, process.returncode) == (("", last_words), 0)
     assert [line.split()[2] for line in lines] == ["boot", *["process.start", "process.exit"] * 6]
     events, notices = read(log)
     assert (seqs(events), notices) == (list(range(15)), [])
@@ -105,7 +111,7 @@ def test_a_killed_recorder_loses_nothing_and_the_next_continues(cable, log, fram
     first = start("--json")
     cable.send(*frames[:7], frames[7][:5])
     shown = [json.loads(first.stdout.readline()) for _ in range(7)]
-    wait_until(lambda: log.read_bytes().endswith(frames[7][:5]))
+    wait_until(lambda: link_bytes(log).endswith(frames[7][:5]))
     first.kill()
     first.wait()
     assert read(log)[0] == shown
@@ -197,3 +203,73 @@ def test_a_failure_to_write_reaches_the_caller(cable, frames):
         cable.send(frames[0])
         with pytest.raises(UnderwatchError, match="No space left"):
             take(machine, 1)
+
+
+def test_a_recording_that_fails_pages_that_too(cable, frames, tmp_path):
+    options = {"log": "/dev/full", "silence": PATIENT, "on_alert": f"cat > {tmp_path}/pages"}
+    with attach(cable.path, **options) as machine:
+        cable.send(frames[0])
+        with pytest.raises(UnderwatchError):
+            take(machine, 1)
+    (page,) = pages_in(tmp_path / "pages")
+    assert (page["kind"], "No space left" in page["detail"]) == ("recording.failed", True)
+
+
+def test_a_link_that_is_silent_from_the_start_alerts_within_three_heartbeats(cable, log):
+    with attach(cable.path, log=log, on_notice=lambda _: None) as machine:
+        started = time.monotonic()
+        (alert,) = take(machine, 1)
+        assert 2 < time.monotonic() - started < 3
+    assert (alert.kind, read(log)[0]) == ("heartbeat.missing", [alert])
+
+
+def test_a_port_that_is_slow_to_refuse_does_not_delay_the_alert(cable, frames, monkeypatch):
+    answered = threading.Event()
+
+    def refuse(*_):
+        answered.wait(30)
+        raise UnderwatchError("timed out")
+
+    with attach(cable.path, silence=0.5, on_notice=lambda _: None) as machine:
+        monkeypatch.setattr(link, "Port", refuse)
+        cable.unplug()
+        started = time.monotonic()
+        (alert,) = take(machine, 1)
+        answered.set()
+    assert ("is gone" in alert.detail, time.monotonic() - started < 5) == (True, True)
+
+
+def test_a_silence_after_a_rotation_and_a_restart_names_the_machine(cable, log, frames):
+    record(log, [*frames, b"firmware\n"], size=1024)
+    while link_bytes(log) != b"firmware\n":
+        record(log, [b"firmware\n"], size=1024)
+    with attach(cable.path, log=log, silence=0.1, on_notice=lambda _: None) as machine:
+        (alert,) = take(machine, 1)
+    assert (alert.machine, alert.boot) == ("lab-1", "0123456789abcdee")
+
+
+def test_the_appliance_rotates_pages_and_verifies_across_a_kill(cable, log, start, tmp_path):
+    heads, pages = tmp_path / "heads", tmp_path / "pages"
+    wire, second_boot = Script().processes(200).wire(), Script(boot_id=7).wire()
+    with Hook() as hook:
+        options = ["--rotate=2K", "-q", f"--head-file={heads}", f"--webhook={hook.url}"]
+        options += [f"--on-alert=cat >> {pages}"]
+        first = start(*options)
+        cable.send(wire)
+        wait_until(lambda: link_bytes(log).endswith(wire[-20:]) and heads.exists())
+        assert verify_log(files_of(log), head=heads)
+        first.kill()
+        first.wait()
+        assert underwatch("verify", *files_of(log)).returncode == 3
+        second = start(*options)
+        cable.send(second_boot)
+        wait_until(lambda: pages_in(pages))
+        second.terminate()
+        head = second.communicate()[1].split()[-1]
+    assert link_bytes(*files_of(log)) == wire + second_boot
+    assert [page["kind"] for page in pages_in(pages)] == ["reboot"]
+    assert [page for page in hook.pages if "severity" in page] == pages_in(pages)
+    last_line = heads.read_text().splitlines()[-1].split()
+    assert (last_line[0], last_line[2], hook.pages[-1]["head"]) == (head, "close", head)
+    result = underwatch("verify", *files_of(log), "--head", heads)
+    assert (result.returncode, "sealed late" in result.stdout) == (0, True)

@@ -67,9 +67,10 @@ def test_a_host_event_in_the_middle_of_a_frame_costs_nothing(log, wire):
 def test_harm_to_any_byte_of_a_recording_costs_at_most_one_event(log, wire):
     record(log, wire)
     data = log.read_bytes()
+    frames = range(data.index(wire), data.index(wire) + len(wire))
     for at in range(len(data)):
         events, notices = read(log, data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :])
-        assert len(events) == (16 if at < len(data) - len(wire) else 15)
+        assert len(events) == (15 if at in frames else 16)
         assert notices
 
 

@@ -9,17 +9,26 @@ import typer
 
 from underwatch import attachment
 from underwatch.cli.common import (
+    AlertRateOption,
     EnableOption,
+    HeadFileOption,
+    HeadIntervalOption,
     InflationOption,
     MaxArgumentsOption,
+    OnAlertOption,
     PolicyOption,
     ServedSocketOption,
+    SyslogOption,
     TraceOption,
+    WebhookOption,
+    head_notice,
 )
 from underwatch.cli.events import json_line
 from underwatch.cli.live import LiveView
 from underwatch.log import Event, Notice, link
+from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL
 from underwatch.orders.services import DEFAULT_MAX_ARGUMENTS
+from underwatch.paging.pager import DEFAULT_ALERT_RATE
 
 
 def attach(
@@ -56,6 +65,22 @@ def attach(
     inflation: InflationOption = True,
     policy: PolicyOption = None,
     trace: TraceOption = None,
+    rotate: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE|AGE", help="Begin a new file at 100M, after 1d, or 100M,1d."),
+    ] = None,
+    keep: Annotated[
+        int | None, typer.Option(metavar="N", help="Delete all but this many full files.")
+    ] = None,
+    on_alert: OnAlertOption = None,
+    syslog: SyslogOption = None,
+    webhook: WebhookOption = None,
+    alert_rate: AlertRateOption = DEFAULT_ALERT_RATE,
+    head_file: HeadFileOption = None,
+    head_interval: HeadIntervalOption = DEFAULT_HEAD_INTERVAL,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="Of the events, show only alerts.")
+    ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every event as JSON on standard output.")
     ] = False,
@@ -65,6 +90,8 @@ def attach(
 
     def show(events: Iterable[Event]) -> None:
         for event in events:
+            if quiet and "severity" not in event:
+                continue
             if as_json:
                 print(json_line(event), end="", flush=True)
             else:
@@ -85,6 +112,14 @@ def attach(
         inflation=inflation,
         policy=policy,
         trace=trace or (),
+        rotate=rotate,
+        keep=keep,
+        on_alert=on_alert,
+        syslog=syslog,
+        webhook=webhook,
+        alert_rate=alert_rate,
+        head_file=head_file,
+        head_interval=head_interval,
         on_notice=view.notice,
     )
     # A signal is the only way to end a recording, so it is no failure.
@@ -92,3 +127,5 @@ def attach(
         view.notice(Notice("link", f"listening on {port} at {baud} baud; Ctrl-C stops"))
         show(machine)
     show(machine)
+    if machine.head:
+        view.notice(head_notice(machine.head))

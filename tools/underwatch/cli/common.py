@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from underwatch.log import Notice
+
 SocketOption = Annotated[
     Path | None,
     typer.Option(
@@ -38,6 +40,36 @@ InflationOption = Annotated[
 MaxArgumentsOption = Annotated[
     int, typer.Option(metavar="BYTES", help="How much of an exec's arguments names reports.")
 ]
+OnAlertOption = Annotated[
+    str | None,
+    typer.Option(metavar="COMMAND", help="Run this for each alert, with it as JSON on its input."),
+]
+SyslogOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHERE", help="Send alerts and heads to local, udp://HOST:PORT or tcp://HOST:PORT."
+    ),
+]
+WebhookOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="UNDERWATCH_WEBHOOK", help="POST alerts and heads here."),
+]
+AlertRateOption = Annotated[
+    int, typer.Option(metavar="N", help="Page at most this many alerts of each kind a minute.")
+]
+HeadFileOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", readable=False, help="Append the heads of the log's hash chain to this."
+    ),
+]
+HeadIntervalOption = Annotated[
+    float, typer.Option(metavar="SECONDS", help="How often to send or append the head.")
+]
+
+
+def head_notice(head: str) -> Notice:
+    return Notice("link", f"the log's head is {head}")
 
 
 def print_json(value: object) -> None:

@@ -3,7 +3,7 @@
 import os
 import select
 import sys
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,13 +12,20 @@ import typer
 from rich.console import Console
 
 from underwatch.cli.common import (
+    AlertRateOption,
     EnableOption,
+    HeadFileOption,
+    HeadIntervalOption,
     InflationOption,
     MaxArgumentsOption,
+    OnAlertOption,
     PolicyOption,
     ServedSocketOption,
     SocketOption,
+    SyslogOption,
     TraceOption,
+    WebhookOption,
+    head_notice,
 )
 from underwatch.cli.live import LiveView
 from underwatch.cli.progress import StepDisplay
@@ -49,6 +56,12 @@ def run(
     max_arguments: MaxArgumentsOption = Options.max_arguments,
     policy: PolicyOption = None,
     trace: TraceOption = None,
+    on_alert: OnAlertOption = None,
+    syslog: SyslogOption = None,
+    webhook: WebhookOption = None,
+    alert_rate: AlertRateOption = Options.alert_rate,
+    head_file: HeadFileOption = None,
+    head_interval: HeadIntervalOption = Options.head_interval,
     lossless: Annotated[
         bool, typer.Option("--lossless", help="Slow the guest rather than drop events.")
     ] = False,
@@ -104,7 +117,15 @@ def run(
         on_notice=view.notice,
         progress=None if quiet else steps.show,
     )
-    with closing(steps), machine:
+
+    def show_head() -> None:
+        if machine.head and not quiet:
+            view.notice(head_notice(machine.head))
+
+    with ExitStack() as afterwards:
+        afterwards.callback(show_head)
+        afterwards.enter_context(closing(steps))
+        afterwards.enter_context(machine)
         steps.close()
         if not command:
             view.notice(Notice("link", "the machine is up; Ctrl-C stops it"))

@@ -18,9 +18,9 @@ from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
 from underwatch.emulator.options import DEFAULT_KERNEL, MAX_BAUD, Options, Plan
 from underwatch.emulator.process import Channel, EmulatorProcess
+from underwatch.emulator.recording import LinkRecording
 from underwatch.emulator.transfer import Transfer
 from underwatch.errors import UnderwatchError
-from underwatch.log import Recorder
 from underwatch.orders.owner import Owner
 
 CONSOLE_PORT, LINK_PORT, AGENT_PORT = 1, 2, 4
@@ -71,6 +71,9 @@ class Assembly:
         for staged in ("root", "esp"):
             shutil.rmtree(folder / staged, ignore_errors=True)
 
+        self._recording = LinkRecording(plan, monitor, observer, owner)
+        resources.callback(self._recording.close)
+        self.recorder = self._recording.recorder
         channels = self._connect_observer(options, observer, owner)
         self.link = channels.get(LINK_PORT)
         self.agent = Agent(
@@ -104,8 +107,11 @@ class Assembly:
         command = emulator.configure(hardware, folder)
         progress("booting")
         process = EmulatorProcess(emulator, command, folder, list(channels.values()), monitor)
+        self.emulator_pid = process.pid
         resources.callback(monitor.linger, lambda: False, FINAL_OUTPUT_PATIENCE)
         resources.callback(process.kill)
+        self._recording.watch(process)
+        resources.callback(self._recording.stop_watching)
         monitor.limit_time(options.timeout)
 
         # Once the firmware speaks the emulator has opened its files, and then not even our being
@@ -135,10 +141,7 @@ class Assembly:
     def _connect_observer(
         self, options: Options, observer: Observer, owner: Owner
     ) -> dict[int, Channel]:
-        log = Path(options.log) if options.log else None
-        recorder = Recorder(
-            log, force=options.force, on_notice=observer.on_notice, analysis=owner.hunt
-        )
+        record = self._recording.feed
         cable = options.cable and Cable(options.cable, lambda data: channels[LINK_PORT].send(data))
 
         def on_link(data: bytes) -> None:
@@ -146,12 +149,6 @@ class Assembly:
                 cable.send(data)
             record(owner.link.feed(data))
 
-        def record(data: bytes) -> None:
-            observer.on_link(data)
-            owner.hear(events := recorder.feed(data))
-            observer.on_events(events)
-
-        self._resources.callback(lambda: observer.on_events(recorder.close()))
         self._resources.callback(lambda: record(owner.link.flush()))
         copy = None
         if options.console:

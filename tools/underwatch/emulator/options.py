@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from socket import socket as Socket  # noqa: N812
 
@@ -11,6 +11,7 @@ from underwatch.emulator import scratch_disk
 from underwatch.emulator.gpt import SECTOR
 from underwatch.emulator.parts import STOCK_KERNELS, kernel_release
 from underwatch.errors import UnderwatchError
+from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL, check_head_interval
 from underwatch.orders.services import (
     DEFAULT_MAX_ARGUMENTS,
     SERVICES,
@@ -20,6 +21,7 @@ from underwatch.orders.services import (
     choose_services,
     split_names,
 )
+from underwatch.paging.pager import DEFAULT_ALERT_RATE, Pager
 
 DEFAULT_KERNEL = "6.1"
 MAX_BAUD = 264_960_000  # The UART's clock, at 16 times this, just fits in 32 bits.
@@ -46,6 +48,12 @@ class Options:
     max_arguments: int = DEFAULT_MAX_ARGUMENTS
     policy: AnyPath | None = None
     trace: Names = ()
+    on_alert: str | Sequence[str] | None = None
+    syslog: AnyPath | None = None
+    webhook: str | None = field(default=None, repr=False)  # It is a secret.
+    alert_rate: int = DEFAULT_ALERT_RATE
+    head_file: AnyPath | None = None
+    head_interval: float = DEFAULT_HEAD_INTERVAL
     lossless: bool = False
     inflation: bool = True
     cpus: int = 1
@@ -91,6 +99,14 @@ class Plan:
         settings = _pairs(options.setting, "=", "--setting", "KEY=VALUE")
         self.settings = {key.strip().lower(): value.strip() for key, value in settings}
         self.policy = choose_policy(options.policy, options.trace)
+        self.pager = Pager(
+            on_alert=options.on_alert,
+            syslog=options.syslog,
+            webhook=options.webhook,
+            alert_rate=options.alert_rate,
+            head_file=options.head_file,
+            log=options.log,
+        )
         self._check_values()
         self._check_combinations()
         self._check_inputs()
@@ -117,6 +133,7 @@ class Plan:
             if not isinstance(value, int) or not least <= value <= most:
                 raise UnderwatchError(f"--{name} is {value!r}: give {least} to {most}")
         check_max_arguments(options.max_arguments)
+        check_head_interval(options.head_interval)
         if options.timeout is not None and not options.timeout > 0:
             raise UnderwatchError(f"--timeout is {options.timeout}: give seconds above 0")
         if not re.fullmatch(rf"[ -~]{{0,{MAX_APPEND}}}", options.append):
@@ -172,6 +189,7 @@ class Plan:
         options = self.options
         files = {"--log": options.log, "--console": options.console, "--disk": options.disk}
         files |= {"--boot-disk": options.boot_disk, "--scratch": options.scratch}
+        files |= {"--head-file": options.head_file}
         seen: dict[Path, str] = {}
         for name, file in files.items():
             if file is None:
@@ -179,7 +197,7 @@ class Plan:
             path = Path(file)
             if (other := seen.setdefault(path.resolve(), name)) != name:
                 raise UnderwatchError(f"{other} and {name} are both {path}: give two files")
-            if name == "--boot-disk":
+            if name in ("--boot-disk", "--head-file"):
                 continue
             if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
                 raise UnderwatchError(f"{name}: cannot write {path}: check its folder and rights")

@@ -116,7 +116,14 @@ class EmulatorProcess:
         threading.Thread(target=supervise, daemon=True).start()
         if isinstance(outcome := started.get(), OSError):
             raise MachineError(f"cannot start the emulator: {outcome}")
-        self._process = outcome
+        self._process, self.pid = outcome, outcome.pid
+
+    @property
+    def is_suspended(self) -> bool:
+        with suppress(ChildProcessError):
+            options = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+            return os.waitid(os.P_PID, self.pid, options) is not None
+        return False
 
     def kill(self) -> None:
         self._killed = self._process.returncode is None

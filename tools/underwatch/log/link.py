@@ -3,20 +3,22 @@
 import collections
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from os import PathLike
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from underwatch.errors import UnderwatchError
-from underwatch.log.event import Event, Notice, NoticeHandler, counted
+from underwatch.log.changes import host_alert, missing_heartbeat
+from underwatch.log.event import Event, Notice, NoticeHandler, counted, wall_text
 from underwatch.log.port import POLL_INTERVAL, Port, PortGoneError
 from underwatch.log.recorder import Recorder
 
 if TYPE_CHECKING:
     from underwatch.orders.owner import Owner
+    from underwatch.paging.pager import Pager
 
 DEFAULT_BAUD = 115200
-DEFAULT_SILENCE = 3.0  # seconds, which is three heartbeats
+# In seconds: two heartbeats are missing, and the page is out before the third is due.
+DEFAULT_SILENCE = 2.5
 _MAX_UNREAD = 50_000
 
 
@@ -30,13 +32,13 @@ class Recording:
         self,
         name: str,
         baud: int,
-        log: str | PathLike[str] | None,
-        force: bool,
+        make_recorder: Callable[[NoticeHandler], Recorder],
         silence: float,
         on_notice: NoticeHandler,
         owner: "Owner",
+        pager: "Pager",
     ) -> None:
-        self._owner = owner
+        self._owner, self._pager = owner, pager
         self._name, self._baud, self._silence, self._on_notice = name, baud, silence, on_notice
         self._changed = threading.Condition()
         self._unread: collections.deque[Event | Notice] = collections.deque(maxlen=_MAX_UNREAD)
@@ -45,14 +47,19 @@ class Recording:
         self._failure: Exception | None = None
         self._stopping = threading.Event()
         self._port: Port | None = Port(name, baud)
+        self._last_event: Event | None = None
+        pager.start(lambda text: self.notify(Notice("machine", text)))
         try:
-            self._recorder = Recorder(
-                log, force=force, append=True, on_notice=self.notify, analysis=owner.hunt
-            )
+            self._recorder = make_recorder(self.notify)
         except BaseException:
             self._port.close()
+            pager.close()
             raise
         self._thread = threading.Thread(target=self._run, name="underwatch attach", daemon=True)
+
+    @property
+    def head(self) -> str | None:
+        return self._recorder.head
 
     def start(self) -> None:
         self._thread.start()
@@ -95,6 +102,8 @@ class Recording:
             raise failure
 
     def _publish(self, events: list[Event]) -> None:
+        self._last_event = events[-1] if events else self._last_event
+        self._pager.hear(events)
         self._owner.hear(events)
         self._owner.history.add(events)
         self._queue(events)
@@ -114,14 +123,24 @@ class Recording:
                 self._publish(self._recorder.close())
         except Exception as error:
             self._failure = error
+            self._page_failure(error)
         finally:
+            self._stopping.set()
             if self._port:
                 self._port.close()
             self._owner.link.close(str(self._failure or "the recording has ended: attach again"))
             self._owner.history.end()
+            self._pager.close()
             with self._changed:
                 self._finished = True
                 self._changed.notify_all()
+
+    def _page_failure(self, error: Exception) -> None:
+        """The log cannot take this alert."""
+        last = self._last_event or Event(machine="", boot="", seq=0, time=0.0)
+        place = {name: last[name] for name in ("machine", "boot", "seq", "time")}
+        alert = host_alert("recording.failed", str(error), "critical", origin="host")
+        self._pager.hear([{**place, "wall": wall_text(time.time_ns() // 1000), "cpu": 0, **alert}])
 
     def _record(self) -> None:
         # Any frame counts as a sign of life, since a heartbeat may be queued behind many others.
@@ -148,27 +167,34 @@ class Recording:
             state = f"{self._name} delivers bytes but no events"
         else:
             state = f"{self._name} is silent"
-        if self._recorder.frames:
-            detail = f"no heartbeat for {self._silence:g} s: {state}"
-            alert = {"type": "alert", "kind": "heartbeat.missing", "detail": detail}
-            self._publish(self._recorder.add({**alert, "severity": "high"}))
-        else:
+        if not self._recorder.frames:
             advice = "boot the machine, or check the cable and --baud"
             self.notify(Notice("link", f"{state}: {advice}"))
+        alert = missing_heartbeat(f"no heartbeat for {self._silence:g} s: {state}")
+        self._publish(self._recorder.add(alert))
 
     def _read(self) -> bytes:
         if self._port is None:
-            try:
-                self._port = Port(self._name, self._baud)
-            except UnderwatchError:
-                self._stopping.wait(POLL_INTERVAL)
-                return b""
-            self.notify(Notice("link", f"{self._name} is back"))
+            self._stopping.wait(POLL_INTERVAL)
+            return b""
         try:
             return self._port.read()
         except PortGoneError:
             self._port.close()
             self._port = None
             self.notify(Notice("link", f"{self._name} is gone: waiting for it to return"))
-            self._stopping.wait(POLL_INTERVAL)
+            threading.Thread(target=self._reopen, name="underwatch attach", daemon=True).start()
             return b""
+
+    def _reopen(self) -> None:
+        """A host that is down takes seconds to refuse, and the alert cannot wait for that."""
+        while not self._stopping.wait(POLL_INTERVAL):
+            try:
+                port = Port(self._name, self._baud)
+            except UnderwatchError:
+                continue
+            self.notify(Notice("link", f"{self._name} is back"))
+            self._port = port
+            if self._stopping.is_set():
+                port.close()
+            return

@@ -1,0 +1,1 @@
+"""Tells people of alerts, and keeps the chain's head elsewhere. See docs/appliance.md."""
