@@ -215,6 +215,7 @@ def test_a_recording_that_fails_pages_that_too(cable, frames, tmp_path):
     assert (page["kind"], "No space left" in page["detail"]) == ("recording.failed", True)
 
 
+@pytest.mark.full
 def test_a_link_that_is_silent_from_the_start_alerts_within_three_heartbeats(cable, log):
     with attach(cable.path, log=log, on_notice=lambda _: None) as machine:
         started = time.monotonic()
