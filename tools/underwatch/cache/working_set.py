@@ -31,7 +31,8 @@ class WorkingSet(NamedTuple):
     """The share of `misses` that would remain with 0, 1, 2... more MiB."""
 
 
-def estimate_working_set(events: Iterable[Event]) -> WorkingSet:
+def estimate_working_set(events: Iterable[Event], *, sample: int = 1) -> WorkingSet:
+    """If the events tell of only one page in `sample`, each stands for that many."""
     moves = Moves(events)
     ghosts: dict[Page, int] = {}
     queue: SortedList[int] = SortedList()
@@ -41,13 +42,13 @@ def estimate_working_set(events: Iterable[Event]) -> WorkingSet:
         if move == "boot":
             ghosts.clear()
             queue.clear()
-        reads += len(pages) if move == "read" else 0
+        reads += len(pages) * sample if move == "read" else 0
         for page in pages:
             if (serial := ghosts.pop(page, None)) is not None:
                 position = queue.index(serial)
                 del queue[position]
                 if move == "read":
-                    saved_by[(len(queue) - position) // PAGES_A_MIB + 1] += 1
+                    saved_by[(len(queue) - position) * sample // PAGES_A_MIB + 1] += sample
             if move == "evict":
                 ghosts[page] = evictions = evictions + 1
                 queue.add(evictions)
@@ -57,4 +58,5 @@ def estimate_working_set(events: Iterable[Event]) -> WorkingSet:
     curve = [(misses - count) / misses for count in saved] if misses else [0.0]
     knee = next(mib for mib, share in enumerate(curve) if share <= KNEE)
     extra_mib = knee if misses >= LEAST_THRASHING else 0
+    evictions *= sample
     return WorkingSet(extra_mib, misses, reads - misses, evictions, moves.lost_events, curve)
