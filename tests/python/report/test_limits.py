@@ -7,7 +7,7 @@ import pytest
 from tests.python.report.logs import CLOCK, Boot
 from underwatch import read_log
 from underwatch.cache import estimate_working_set
-from underwatch.report import limits
+from underwatch.report import limits, programs
 
 pytestmark = pytest.mark.xdist_group("report")
 
@@ -17,6 +17,7 @@ SMALL = limits.Share(bins=100, processes=60, command_bytes=12_000, markers=20, c
 @pytest.fixture
 def little_room(monkeypatch):
     monkeypatch.setattr(limits, "share_among", lambda boots: SMALL)
+    monkeypatch.setattr(programs, "_SLICE", 300)
 
 
 def crowd(boot, count):

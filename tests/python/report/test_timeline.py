@@ -22,7 +22,7 @@ def test_a_service_is_off_for_just_the_time_that_it_was(read):
     assert reader.legend("Disk")[:2] == ["1 MiB read", "0 B written"]
     assert reader.tooltip("Disk", 2) == "disk: off"
     assert f"space {unended} from 1.000 s for ≥ 5 s" in reader.tooltip("Processes", 3)
-    assert "Off for part of the time: processes starting" in reader.text(".coverage")
+    assert "Off for part of the time: starts and exits" in reader.text(".coverage")
     reader.page.locator(".story button", has_text="10.000 s").click()
     assert reader.view()[0] > 6
     assert reader.legend("Disk") == ["off"]

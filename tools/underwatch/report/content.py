@@ -35,12 +35,12 @@ def gather(source: Source, since: When | None, until: When | None) -> Row:
 def _detail(boot: Source, share: limits.Share) -> Row:
     markers.find_undone_spans(boot)
     return {
+        "cache": cache(boot, share.cache_pages),  # First, while DuckDB holds little memory.
         "facts": boots.facts(boot),
         "services": services.service_spans(boot),
         "markers": markers.markers(boot, share.markers),
         "undone": markers.undone_spans(boot, share.markers),
         "series": series(boot, share.bins),
         "processes": processes(boot, share),
-        "cache": cache(boot, share.cache_pages),
         "cost": cost(boot),
     }

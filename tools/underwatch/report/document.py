@@ -14,8 +14,8 @@ _PAGE = Path(__file__).parent / "page"
 _STYLES = ("base", "findings", "charts", "tree")
 # They share one scope, and `main` starts it all.
 _SCRIPTS = (
-    *("format", "elements", "state", "header", "findings", "coverage"),
-    *("zoom", "chart", "lanes", "process-lane", "timeline", "tree-model", "tree"),
+    *("format", "elements", "state", "header", "cards", "findings", "coverage"),
+    *("zoom", "chart", "lanes", "process-lane", "timeline", "tree-model", "tree-rows", "tree"),
     *("cache", "cost", "boots", "main"),
 )
 

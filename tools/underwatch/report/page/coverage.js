@@ -4,7 +4,7 @@ const SOUGHT = [
   ["hidden", "hidden processes"],
   ["integrity", "changes to the kernel"],
   ["probes", "breaches of guards and sandboxes"],
-  ["processes", "processes starting and ending"],
+  ["processes", "starts and exits"],
   ["names", "names and commands"],
   ["disk", "disk requests"],
   ["cache", "the guest's cache"],
@@ -19,13 +19,13 @@ function blindSpots() {
   for (const [name, what] of SOUGHT) {
     const { on, off, partly, unknown } = report.coverage.find((service) => service.name === name);
     const item = [what, " (", code(name), ")"];
-    if (on === boots && name !== "probes") add("Watched throughout", item);
+    if (on === boots && name !== "probes") add("On throughout", item);
     if (off) add(`Not looked for${off < boots ? share(off) : ""}`, item);
     if (partly) add(`Off for part of the time${share(partly)}`, item);
     if (unknown)
       add(`Not known to be on${share(unknown)}, since the boot's start was missed`, item);
   }
-  const isBlind = (label) => !label.startsWith("Watched");
+  const isBlind = (label) => !label.startsWith("On ");
   const lines = [...groups]
     .sort(([one], [other]) => isBlind(other) - isBlind(one))
     .map(([label, items]) => {

@@ -2,7 +2,7 @@
 
 const BAR_ROW = 17;
 const BAR_ROWS = 8;
-const MOST_STEADY = 2; // More that span the whole view share one bar.
+const MOST_STEADY = 4; // More that span the whole view share one bar.
 
 function processColour({ tags }) {
   return tags.has("hidden")
@@ -57,7 +57,7 @@ function processLane(tree) {
       since,
       until,
       tags: new Set(),
-      label: `${number(steady.length)} that ran all or nearly all this time`,
+      label: `${number(steady.length)} processes that lived all or nearly all this time`,
     };
     const wanted = isJoined ? [crowd, ...visible.filter((process) => !isSteady(process))] : visible;
     const bars = packBars(wanted, x);

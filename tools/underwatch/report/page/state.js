@@ -49,7 +49,7 @@ function showProcesses(id, query) {
 const serviceSpans = (name) => state.boot.detail.services[name];
 const wasAlways = (name, wanted) => serviceSpans(name).every((span) => span.state === wanted);
 
-function wasUndone(id, time) {
+function wasUndone(id, since, until) {
   const spans = bootsById.get(id)?.detail?.undone ?? [];
-  return spans.some((span) => span.count === 1 && span.since < time && time < span.until);
+  return spans.some((span) => span.count === 1 && span.since < since && until < span.until);
 }

@@ -80,7 +80,8 @@ function storyOf({ markers }) {
         el("bdi", marker.text),
         marker.count > 1 &&
           el("span.tag", `and ${number(marker.count - 1)} more until ${moment(marker.last_time)}`),
-        wasUndone(state.boot.id, marker.time) && el("span.tag.undone", "later rolled back"),
+        wasUndone(state.boot.id, marker.time, marker.last_time) &&
+          el("span.tag.undone", "later rolled back"),
       ),
     );
   function draw(count = STORY_ROWS) {
@@ -126,6 +127,8 @@ function drawTimeline(detail, tree) {
   const isJoined = Object.values(detail.markers).some((lane) =>
     lane.some((marker) => marker.count > 1),
   );
+  const isCoarse = isJoined || width > 0.01 || detail.processes.shown < detail.processes.total;
+  const options = code("");
   fill(
     byId("timeline"),
     heading("Timeline", bootFacts(detail)),
@@ -137,14 +140,12 @@ function drawTimeline(detail, tree) {
     ),
     chart.element,
     failed > 0 && note(`${counted(failed, "disk request")} failed.`),
-    (isJoined || width > 0.01) &&
+    isCoarse &&
       note(
-        `Amounts are summed over ${duration(width)}${isJoined ? ", and markers that crowd each other are joined" : ""}. `,
-        "For finer detail, report on less time, with ",
-        code("--since"),
-        " and ",
-        code("--until"),
-        ".",
+        `Amounts are summed over ${duration(width)}`,
+        isJoined && ", and markers that crowd each other are joined",
+        ". For finer detail, zoom in and make a report of that time alone: ",
+        options,
       ),
     story.element,
   );
@@ -153,6 +154,7 @@ function drawTimeline(detail, tree) {
     const digits = Math.max(0, Math.min(6, 3 - Math.floor(Math.log10(until - since))));
     range.textContent = `${moment(since, digits)} to ${moment(until, digits)}`;
     attributed(range, { "data-since": since, "data-until": until });
+    options.textContent = `--since ${since.toFixed(digits)} --until ${until.toFixed(digits)}`;
     chart.draw();
     story.draw();
   };
