@@ -6,7 +6,7 @@ BUILD_PACKAGES := gcc:gcc g++:g++ binutils:objcopy python3:python3 nasm:nasm acp
 RUN_PACKAGES := python3-venv:python3 patch:patch e2fsprogs:mke2fs mtools:mcopy
 TEST_PACKAGES := clang-format-16:clang-format-16 clang-tidy-16:clang-tidy-16 git:git \
     libgtest-dev:/usr/include/gtest/gtest.h gdb:gdb fuse3:fusermount3 chromium:chromium \
-    fonts-dejavu-core:/usr/share/fonts/truetype/dejavu
+    fonts-dejavu-core:/usr/share/fonts/truetype/dejavu systemd:systemd-analyze openssl:openssl
 
 # In a chain, since apt takes one caller at a time.
 .PHONY: build-packages run-packages test-packages

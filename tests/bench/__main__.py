@@ -1,4 +1,7 @@
-"""`make bench`: measures the hypervisor's cost beside the bare machine's and KVM's."""
+"""`make bench`: measures the hypervisor's cost beside the bare machine's and KVM's.
+
+Arguments name the parts to measure, if not all.
+"""
 
 import json
 import sys
@@ -10,7 +13,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.table import Table
 
-from tests.bench import cache_costs, checkpoint_costs, costs
+from tests.bench import analysis_costs, cache_costs, checkpoint_costs, costs
 from tests.boot.guest import BUILD, COMPILER, machine_with_programs, sh
 
 MIB = 1 << 20
@@ -221,6 +224,41 @@ def measure_tracking(say):
     ]
 
 
+def measure_analysis(say):
+    say("logs of 1 and 10 million events")
+    limits = analysis_costs
+    with tempfile.TemporaryDirectory() as folder:
+        small, _, _ = analysis_costs.measure(Path(folder), limits.SMALL)
+        large, loading, report = analysis_costs.measure(Path(folder), limits.LARGE)
+    rows = []
+    for name, cost in large.items():
+        rows += [
+            Row(f"`{name}`, wall seconds for 10 million events", cost.seconds),
+            Row(
+                "  times those for 1 million",
+                cost.seconds / small[name].seconds,
+                target=limits.MAX_GROWTH,
+            ),
+            Row("  peak MB", cost.megabytes, target=limits.MAX_MEGABYTES),
+        ]
+    share = large["parquet"].seconds / loading
+    return [
+        *rows,
+        Row("Loading them with `json`, wall seconds", loading),
+        Row("Parquet's time as a share of that", share, target=limits.MAX_SHARE_OF_JSON),
+        Row("Their report, MB", report, target=limits.MAX_REPORT_MEGABYTES),
+    ]
+
+
+PARTS = {
+    "tracking": measure_tracking,
+    "cache": measure_cache,
+    "inspection": measure_inspection,
+    "checkpoints": measure_checkpoints,
+    "analysis": measure_analysis,
+}
+
+
 def cell(value):
     if value is None:
         return ""
@@ -241,8 +279,9 @@ def main():
     def say(step):
         print(f"measuring {step}", file=sys.stderr, flush=True)
 
-    rows = measure_tracking(say) + measure_cache(say) + measure_inspection(say)
-    rows += measure_checkpoints(say)
+    if unknown := set(sys.argv[1:]) - PARTS.keys():
+        return f"no part is called {unknown.pop()}: choose from {', '.join(PARTS)}"
+    rows = [row for name in sys.argv[1:] or PARTS for row in PARTS[name](say)]
     RESULTS.write_text(json.dumps([row._asdict() for row in rows], indent=2) + "\n")
     Console(width=100).print(table_of(rows))
     return int(any(row.missed for row in rows))

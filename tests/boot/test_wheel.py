@@ -20,3 +20,10 @@ def test_a_wheel_boots_a_watched_machine_from_a_fresh_environment(tmp_path, pyte
     assert home.startswith(str(tmp_path))
     installed("underwatch", "run", "--log", "log", "--", "uw", "mark", "from a wheel")
     assert "from a wheel" in installed("underwatch", "events", "log", "--type", "mark")
+    assert "is intact" in installed("underwatch", "verify", "log")
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/underwatch")
+    for needed in ("data/columns.so", "data/d3.min.js", "report/page/index.html", "systemd"):
+        assert (package / needed).exists()
+    command = [tmp_path / "venv/bin/underwatch", "report", "log", "-o", "report.html"]
+    refusal = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (refusal.stderr.count("\n"), "[duckdb]" in refusal.stderr) == (1, True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from underwatch.attachment import Attachment, attach
+    from underwatch.bundle import make_bundle, verify_bundle
     from underwatch.cache import estimate_working_set, simulate_cache
     from underwatch.checkpoints import Checkpoint
     from underwatch.emulator.agent import CommandError, Result
@@ -14,11 +15,13 @@ if TYPE_CHECKING:
     from underwatch.guest import Guest
     from underwatch.hidden import find_hidden, read_reports
     from underwatch.log import Event, Notice, read_log
+    from underwatch.log.verification import Verification, verify_log
     from underwatch.machine import Machine
     from underwatch.memory import Memory
     from underwatch.orders.errors import LapsedError, LinkError, NotPresentError, OrderError
     from underwatch.policy import PolicyError
     from underwatch.probes import Hit, ProbeError, Probes
+    from underwatch.report import write_report
     from underwatch.sockets import Connection, connect
     from underwatch.tables import open_tables, query
 
@@ -44,16 +47,21 @@ __all__ = [
     "Probes",
     "Result",
     "UnderwatchError",
+    "Verification",
     "attach",
     "connect",
     "estimate_working_set",
     "export_log",
     "find_hidden",
+    "make_bundle",
     "open_tables",
     "query",
     "read_log",
     "read_reports",
     "simulate_cache",
+    "verify_bundle",
+    "verify_log",
+    "write_report",
 ]
 
 # Imported on first use: the build runs `underwatch.sources` before any dependency is installed.
@@ -73,6 +81,9 @@ _HOMES = (
     "policy",
     "tables",
     "export",
+    "log.verification",
+    "report",
+    "bundle",
 )
 
 

@@ -16,6 +16,7 @@ from underwatch.emulator.hardware import Ending
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
 from underwatch.emulator.options import AnyPath, Options, Plan
+from underwatch.emulator.run_record import RunRecord
 from underwatch.emulator.shutdown import LAST_WORDS, STOPPED, Shutdown
 from underwatch.errors import UnderwatchError
 from underwatch.log import Event, Notice
@@ -49,6 +50,7 @@ class Machine(LocalGuest):
         self._progress = progress or (lambda step: None)
         self._monitor = Monitor()
         self._observer = Observer(self._monitor, on_event, on_notice)
+        self._record = RunRecord(self._plan)
         self._resources = ExitStack()
         self._assembly: Assembly | None = None
         self._stopped = False
@@ -97,7 +99,8 @@ class Machine(LocalGuest):
             raise UnderwatchError("a Machine starts only once: make another")
         try:
             self._resources.callback(self._observer.history.end)
-            self._assembly = Assembly(
+            self._record.survey(self._progress)
+            self._assembly = assembly = Assembly(
                 self._plan,
                 self._monitor,
                 self._observer,
@@ -105,10 +108,15 @@ class Machine(LocalGuest):
                 self._resources,
                 self._progress,
             )
+            self._resources.callback(
+                lambda: self._record.end(assembly.recorder, self._monitor.failure)
+            )
             self._resources.callback(self._owner.close, STOPPED, 0)
             if self._plan.has_agent:
-                self._observer.interval.agent = self._assembly.agent
+                self._observer.interval.agent = assembly.agent
+                assembly.transfer.on_collected = self._record.collected
             self._wait_for_boot()
+            self._record.begin(assembly.recorder)
             self._resources.callback(self._server.withdraw)
             self._server.publish(self._observer.warn)
         except BaseException as error:
@@ -203,7 +211,8 @@ class Machine(LocalGuest):
 
         After a timeout the command's process group is killed, and the machine stays usable.
         """
-        result = self._ready_guest().agent.run(argv, timeout, stdout, stderr)
+        run = partial(self._ready_guest().agent.run, argv, timeout)
+        result = self._record.command(argv, stdout, stderr, run)
         if check and result.status != 0:
             raise CommandError(argv, result)
         return result
@@ -296,7 +305,8 @@ class Machine(LocalGuest):
 
     def _exec_for_client(self, call: Call, argv: list[bytes], timeout: float | None) -> int:
         stdout, stderr = (partial(call.stream, name) for name in ("stdout", "stderr"))
-        return self._ready_guest(call).agent.run(argv, timeout, stdout, stderr, call).status
+        run = partial(self._ready_guest(call).agent.run, argv, timeout, check=call)
+        return self._record.command(argv, stdout, stderr, run).status
 
     def _wait(self, done: Callable[[], object], goal: str, timeout: float | None) -> None:
         _ = self._running

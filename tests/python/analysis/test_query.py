@@ -3,12 +3,16 @@
 import csv
 import io
 import json
+import os
+import signal
+import subprocess
+import time
 from collections import Counter
 
 import pytest
 
 from tests.python.analysis.logs import HOSTILE, SAMPLES, events_of, hostile_boot, ignore
-from tests.python.log.encoder import busy_boot, underwatch
+from tests.python.log.encoder import UNDERWATCH, busy_boot, underwatch
 from tests.python.log.test_events_command import assert_one_line
 from underwatch import UnderwatchError, open_tables, query
 from underwatch.log import raw_bytes
@@ -91,7 +95,13 @@ def test_every_kind_of_value_is_valid_json(log):
 
 @pytest.mark.parametrize(
     ("sql", "words"),
-    [("selec 1", "syntax"), ("from marks", "mark"), ("select x from mark", '"x"'), (" ", "empty")],
+    [
+        ("selec 1", "syntax"),
+        ("from marks", "mark"),
+        ("select x from mark", '"x"'),
+        (" ", "empty"),
+        ("select '\udcff'", "UTF-8"),
+    ],
 )
 def test_a_mistake_in_the_query_is_explained(log, sql, words):
     log.write_bytes(busy_boot().wire())
@@ -102,3 +112,22 @@ def test_a_mistake_in_the_query_is_explained(log, sql, words):
 def test_a_query_that_was_left_out_gets_one_line(log):
     log.write_bytes(busy_boot().wire())
     assert_one_line(underwatch("query", log), "SQL")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_long_query_and_leaves_no_files(log, tmp_path, number):
+    log.write_bytes(busy_boot().wire())
+    (scratch := tmp_path / "scratch").mkdir()
+    sql = "copy (select 1) to 'begun'; select sum(hash(range)) from range(1000000000000)"
+    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}, "text": True}
+    command = ["env", "--default-signal", UNDERWATCH, "query", log, sql]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as process:
+        try:
+            while not (tmp_path / "begun").exists() and process.poll() is None:
+                time.sleep(0.2)
+            process.send_signal(number)
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (process.returncode > 128, list(scratch.iterdir())) == (True, [])
+    assert said.count("\n") <= 1

@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from underwatch.cli import (
+    analysis,
     cache,
     checkpoints,
     control,
@@ -19,8 +20,10 @@ from underwatch.cli import (
     probe,
     profile,
     ps,
+    report,
     respond,
     top,
+    verify,
 )
 from underwatch.cli.attach import attach
 from underwatch.cli.events import events
@@ -45,6 +48,7 @@ _COMMANDS = (
     *(dump.dump, profile.profile, mount.mount, gdbserver.gdbserver),
     *(checkpoints.checkpoint, checkpoints.rollback, checkpoints.commit, checkpoints.diff),
     *(probe.probe, probe.guard),
+    *(report.report, analysis.query, analysis.export, analysis.bundle, verify.verify),
     *(cache.working_set, cache.cache_sim),
     *(respond.kill, respond.freeze, respond.thaw),
 )

@@ -1,4 +1,4 @@
-"""`underwatch query` and `export`: a log's events for SQL and for other tools."""
+"""`underwatch query`, `export` and `bundle`: a log for SQL, other tools and other people."""
 
 import itertools
 import json
@@ -6,11 +6,13 @@ import sys
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.cells import cell_len
 
+from underwatch.bundle import make_bundle
 from underwatch.cli.events import (
     LogsArgument,
     SinceOption,
@@ -93,6 +95,19 @@ def export(
         print(
             f"underwatch: wrote {counted(count, 'event')} to {printable(output)}", file=sys.stderr
         )
+
+
+def bundle(
+    logs: LogsArgument,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="A .zip, .tar, .tar.gz or .tar.xz."),
+    ],
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
+) -> None:
+    """Pack the evidence of a run for a colleague, and print its digest for `verify --digest`."""
+    with warnings_shown() as warn:
+        print(make_bundle(logs, output, force=force, on_notice=warn))
 
 
 def _plain(value: Any) -> Any:

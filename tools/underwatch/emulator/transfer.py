@@ -60,6 +60,8 @@ class _Window(io.RawIOBase):
 
 class Transfer:
     def __init__(self, agent: Agent, disk: BinaryIO, partition: Extent) -> None:
+        self.on_collected: Callable[[dict[str, Path]], object] = lambda files: None
+        """Takes the guest's paths, and where each file now is."""
         self._agent, self._disk, self._partition = agent, disk, partition
         self._busy = threading.Lock()
 
@@ -79,7 +81,8 @@ class Transfer:
             mode, window = self._send(source, timeout)
             try:
                 if stat.S_ISDIR(mode):
-                    unpack(window, place, warn)
+                    names = unpack(window, place, warn)
+                    self.on_collected({str(source / name): place / name for name in names})
                     return
                 if target.endswith("/") or place.is_dir():
                     place /= PurePosixPath(source).name
@@ -87,6 +90,7 @@ class Transfer:
                 place.parent.mkdir(parents=True, exist_ok=True)
                 with _create(place, mode) as file:
                     shutil.copyfileobj(window, file)
+                self.on_collected({source: place})
             except (OSError, ValueError, OverflowError, RecursionError, tarfile.TarError) as error:
                 raise UnderwatchError(
                     f"cannot collect {source} into {target}: {printable(str(error))[:200]}"
@@ -103,9 +107,13 @@ class Transfer:
         return int(reply[1], 16), _Window(self._disk, self._partition._replace(size=int(reply[2])))
 
 
-def unpack(stream: io.IOBase, target: Path, warn: Callable[[str], object]) -> None:
-    """Unpacks a hostile tar archive. It follows no link, and makes none that leads out."""
+def unpack(stream: io.IOBase, target: Path, warn: Callable[[str], object]) -> list[PurePosixPath]:
+    """Unpacks a hostile tar archive, and returns the names of its files.
+
+    It follows no link, and makes none that leads out.
+    """
     target.mkdir(parents=True, exist_ok=True)
+    names = []
     left_out, example = 0, ""
     with tarfile.TarFile(fileobj=stream) as archive:
         for count, member in enumerate(archive):
@@ -113,8 +121,11 @@ def unpack(stream: io.IOBase, target: Path, warn: Callable[[str], object]) -> No
                 raise ValueError(f"more than {MAX_MEMBERS} files")
             if not _unpack_member(archive, member, target):
                 left_out, example = left_out + 1, example or printable(member.name)[:200]
+            elif not member.isdir():
+                names.append(PurePosixPath(member.name))
     if left_out:
         warn(f"left {left_out} special files or outward links out of {target}, such as {example}")
+    return names
 
 
 def _unpack_member(archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> bool:

@@ -1,5 +1,6 @@
 """The few messages of Perfetto's trace format that we send. The numbers are its fields'."""
 
+import functools
 import json
 import struct
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from underwatch.log.wire import number
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
 _WORD = 1 << 64
 _SEQUENCE = 1
+_SCALARS = (int, float, str)
 
 
 class Phase(IntEnum):
@@ -20,29 +22,37 @@ class Phase(IntEnum):
     COUNTER = 4
 
 
+_short_number = functools.lru_cache(maxsize=4096)(number)
+
+
 def _integer(field: int, value: int) -> bytes:
-    return number(field << 3 | _VARINT) + number(value % _WORD)
+    return _short_number(field << 3 | _VARINT) + number(value % _WORD)
 
 
 def _real(field: int, value: float) -> bytes:
-    return number(field << 3 | _FIXED64) + struct.pack("<d", value)
+    return _short_number(field << 3 | _FIXED64) + struct.pack("<d", value)
 
 
 def _sized(field: int, value: bytes | str) -> bytes:
     data = value.encode(errors="backslashreplace") if isinstance(value, str) else value
-    return number(field << 3 | _SIZED) + number(len(data)) + data
+    return _short_number(field << 3 | _SIZED) + _short_number(len(data)) + data
 
 
-def _debug_annotation(name: str, value: object) -> bytes:
+@functools.lru_cache(maxsize=4096, typed=True)  # Most values repeat.
+def _debug_annotation(name: str, value: bool | int | float | str) -> bytes:
     if isinstance(value, bool):
         encoded = _integer(2, value)
     elif isinstance(value, int):
         encoded = _integer(3 if value >= 0 else 4, value)
-    elif isinstance(value, float):
-        encoded = _real(5, value)
     else:
-        encoded = _sized(6, value if isinstance(value, str) else json.dumps(value))
+        encoded = _real(5, value) if isinstance(value, float) else _sized(6, value)
     return _sized(4, _sized(10, name) + encoded)
+
+
+@functools.lru_cache(maxsize=4096)
+def _heading(track: int, phase: Phase, name: str = "", category: str = "") -> bytes:
+    texts = (_sized(field, text) for field, text in ((22, category), (23, name)) if text)
+    return _integer(9, phase) + _integer(11, track) + b"".join(texts)
 
 
 class Trace:
@@ -69,21 +79,22 @@ class Trace:
         category: str = "",
         arguments: Mapping[str, object] | None = None,
     ) -> None:
-        parts = [_debug_annotation(*argument) for argument in (arguments or {}).items()]
-        parts += [_sized(field, text) for field, text in ((22, category), (23, name)) if text]
-        self._track_event(track, time, phase, b"".join(parts))
+        parts = [
+            _debug_annotation(key, value if isinstance(value, _SCALARS) else json.dumps(value))
+            for key, value in (arguments or {}).items()
+        ]
+        self._track_event(time, _heading(track, phase, name, category) + b"".join(parts))
 
     def count(self, track: int, time: int, value: float) -> None:
-        self._track_event(track, time, Phase.COUNTER, _real(44, value))
+        self._track_event(time, _heading(track, Phase.COUNTER) + _real(44, value))
 
     def _track_descriptor(self, fields: bytes) -> int:
         self._tracks += 1
         self._packet(_sized(60, _integer(1, self._tracks) + fields))
         return self._tracks
 
-    def _track_event(self, track: int, time: int, phase: Phase, fields: bytes) -> None:
-        event = _sized(11, _integer(9, phase) + _integer(11, track) + fields)
-        self._packet(_integer(8, max(time, 0)) + event)
+    def _track_event(self, time: int, fields: bytes) -> None:
+        self._packet(_integer(8, max(time, 0)) + _sized(11, fields))
 
     def _packet(self, fields: bytes) -> None:
         self._file.write(_sized(1, _integer(10, _SEQUENCE) + fields))

@@ -20,7 +20,7 @@ Verdict = Literal["intact", "incomplete", "altered"]
 LogPath = str | os.PathLike[str]
 
 
-def _worst(kinds: Iterable[str]) -> Verdict:
+def worst(kinds: Iterable[str]) -> Verdict:
     found = set(kinds)
     return "altered" if "altered" in found else "incomplete" if "incomplete" in found else "intact"
 
@@ -39,7 +39,7 @@ class CheckedRecording:
 
     @property
     def verdict(self) -> Verdict:
-        return _worst(finding.kind for finding in self.findings)
+        return worst(finding.kind for finding in self.findings)
 
     def as_json(self) -> dict[str, Any]:
         findings = [finding._asdict() for finding in self.findings]
@@ -54,7 +54,7 @@ class Verification:
 
     @property
     def verdict(self) -> Verdict:
-        return _worst(recording.verdict for recording in self.recordings)
+        return worst(recording.verdict for recording in self.recordings)
 
     @property
     def findings(self) -> list[Finding]:

@@ -3,11 +3,12 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from underwatch.errors import UnderwatchError
 from underwatch.interop.extras import require
@@ -27,6 +28,9 @@ _SETTINGS: dict[str, Any] = {
 _WITH_FREE_FIELDS = ("alert", "probe.hit")
 _CASTS = {"UBIGINT": "HUGEINT", "BIGINT": "HUGEINT", "BOOLEAN": "BOOLEAN"}
 _ROWS_AT_ONCE = 2048
+_SIGNAL_INTERVAL = 0.1  # seconds
+
+T = TypeVar("T")
 
 
 class Answer(NamedTuple):
@@ -57,7 +61,7 @@ def open_tables(
         write_file(read_chunks(files, selection, on_notice or warn), file)
         pyarrow.default_memory_pool().release_unused()
         settings = _SETTINGS | {"temp_directory": str(Path(folder, "spill"))}
-        with duckdb.connect(config=settings) as database:
+        with duckdb.connect(config=settings) as database, _interruptible(database):
             database.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
             database.execute(
                 "create view events as select * replace (make_timestamp(epoch_us(wall)) as wall) "
@@ -65,6 +69,32 @@ def open_tables(
             )
             _create_views(database)
             yield database
+
+
+@contextmanager
+def _interruptible(database: "Database") -> Iterator[None]:
+    """DuckDB puts its own error in place of any signal's, and would finish the query to close."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "interrupted" not in str(error):
+            raise
+        database.interrupt()
+        raise KeyboardInterrupt from None
+
+
+def _aside(database: "Database", work: Callable[[], T]) -> T:
+    """A thread that is inside a long query may not see a signal until that ends."""
+    with ThreadPoolExecutor(1) as pool:
+        task = pool.submit(work)
+        try:
+            while not wait([task], _SIGNAL_INTERVAL).done:
+                pass
+        finally:
+            while not wait([task], 0).done:  # It may not have begun at the first try.
+                database.interrupt()
+                wait([task], _SIGNAL_INTERVAL)
+        return task.result()
 
 
 @contextmanager
@@ -81,14 +111,16 @@ def answer(
     require("duckdb", extra="duckdb")
     import duckdb
 
+    if sql != sql.encode(errors="replace").decode():
+        raise UnderwatchError(r"the query is not UTF-8: write other bytes as events do, as \xff")
     try:
         # Parsed first, since a long log takes a while to convert.
         if not duckdb.extract_statements(sql):
             raise UnderwatchError("the query is empty: try `select * from process_exec`")
         with open_tables(paths, since, until, on_notice=on_notice) as database:
             _add_views_for(database, sql)
-            result = database.execute(sql, parameters)
-            batches = iter(lambda: result.fetchmany(_ROWS_AT_ONCE), [])
+            result = _aside(database, lambda: database.execute(sql, parameters))
+            batches = iter(lambda: _aside(database, lambda: result.fetchmany(_ROWS_AT_ONCE)), [])
             names = [column[0] for column in result.description or []]
             yield Answer(names, (row for batch in batches for row in batch))
     except duckdb.Error as error:
