@@ -19,7 +19,7 @@ from underwatch.tables.columns import own_columns
 
 
 def as_event(row):
-    """Undoes what docs/analysis.md says of the columns."""
+    """Undoes what docs/queries.md says of the columns."""
     event = {name: value for name, value in row.items() if value is not None}
     for column in own_columns().get(row["type"], []):
         if column.name in event:

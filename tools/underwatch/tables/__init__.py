@@ -1,4 +1,4 @@
-"""Logs as tables, for SQL and Parquet. See docs/analysis.md."""
+"""Logs as tables, for SQL and Parquet. See docs/queries.md."""
 
 from underwatch.tables.sql import Answer, answer, open_tables, query
 
