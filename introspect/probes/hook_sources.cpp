@@ -15,6 +15,24 @@ Table::Key frame_key(const Hook& hook, u64 rsp, size_t index) {
     return {hook.group, Tables::frames, rsp, hook.id * Tables::entries_a_frame + index};
 }
 
+bool put_frame(Table& frames, const Hook& hook, Cpu& cpu, u64 rsp, u64 caller) {
+    for (size_t index = 0; index < Tables::entries_a_frame; ++index) {
+        const u64 value = index < argument_registers.size()
+                              ? cpu.read_register(argument_registers[index])
+                              : caller;
+        if (frames.put(frame_key(hook, rsp, index), value) == std::nullopt) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void erase_frame(Table& frames, const Hook& hook, u64 rsp) {
+    for (size_t index = 0; index < Tables::entries_a_frame; ++index) {
+        frames.put(frame_key(hook, rsp, index), 0);
+    }
+}
+
 bool is_at_entry(const Hook& hook, const Cpu& cpu) {
     return cpu.vcpu().instruction_pointer().value == hook.address;
 }
@@ -105,18 +123,10 @@ bool Hooks::prepare_return(Hook& hook, Cpu& cpu) {
 [[gnu::noinline]] void Hooks::note_call(Hook& hook, Cpu& cpu) {
     const auto caller = return_address(cpu);
     const u64 rsp = cpu.read_register(Register::rsp) + sizeof(u64);
-    bool is_noted = caller && breakpoints_.has(hook, {*caller});
-    for (size_t index = 0; is_noted && index < Tables::entries_a_frame; ++index) {
-        const u64 value = index < argument_registers.size()
-                              ? cpu.read_register(argument_registers[index])
-                              : *caller;
-        is_noted = tables_.learned.put(frame_key(hook, rsp, index), value).has_value();
-    }
-    if (!is_noted) {
+    if (!caller || !breakpoints_.has(hook, {*caller}) ||
+        !put_frame(tables_.learned, hook, cpu, rsp, *caller)) {
         ++hook.missed;
-        for (size_t index = 0; index < Tables::entries_a_frame; ++index) {
-            tables_.learned.put(frame_key(hook, rsp, index), 0);
-        }
+        erase_frame(tables_.learned, hook, rsp);
     }
 }
 
@@ -164,11 +174,12 @@ disk::Verdict Hooks::judge(disk::Request& request, u64 after_hook) {
         if (hook->source != Source::disk || hook->id <= after_hook || hook->is_retired) {
             continue;
         }
-        const auto [refusal, asks] = hook->run(cpu, tables_, hook->kernel, details);
-        if (asks && !refusal && questions_.ask(*hook, cpu, details, &request)) {
+        const Hook::Decision decision = hook->run(cpu, tables_, hook->kernel, details);
+        const bool refuses = decision.refusal != std::nullopt;
+        if (decision.asks && !refuses && questions_.ask(*hook, cpu, details, &request)) {
             return disk::Verdict::hold;
         }
-        if (refusal || (asks && hook->unless_answered)) {
+        if (refuses || (decision.asks && hook->unless_answered != std::nullopt)) {
             return disk::Verdict::fail;
         }
     }
@@ -176,10 +187,16 @@ disk::Verdict Hooks::judge(disk::Request& request, u64 after_hook) {
 }
 
 void Hooks::poll() {
-    while (const auto held = questions_.take_answered_request()) {
-        hypervisor_.disks.release(*held->request, held->is_refused
-                                                      ? disk::Verdict::fail
-                                                      : judge(*held->request, held->probe));
+    const auto release_next = [this] {
+        const auto held = questions_.take_answered_request();
+        if (held) {
+            hypervisor_.disks.release(*held->request, held->is_refused
+                                                          ? disk::Verdict::fail
+                                                          : judge(*held->request, held->probe));
+        }
+        return held.has_value();
+    };
+    while (release_next()) {
     }
 }
 
