@@ -6,6 +6,7 @@ import pytest
 
 from tests.boot.guest import PATIENCE, PROGRAMS, catch_up, machine_with_programs, of_type
 from underwatch.log.frame import parse_frame
+from underwatch.log.notes import without_notes
 from underwatch.log.wire import END
 
 BAUD = 115_200
@@ -75,7 +76,8 @@ def assert_a_heartbeat_each_second(episode):
 
 def backlog(log, stats):
     """The bytes that waited in the ring when this event joined them."""
-    pieces = (data.rpartition(b"\n")[2] for data in log.read_bytes().split(END))  # Without text.
+    received = without_notes(log.read_bytes())  # A note may fall inside a frame.
+    pieces = (data.rpartition(b"\n")[2] for data in received.split(END))  # Without text.
     frames = ((parse_frame(data), len(data + END)) for data in pieces)
     return sum(size for frame, size in frames if frame and frame.seq < stats.seq) - stats.link_bytes
 
