@@ -266,7 +266,7 @@ def cell(value):
 
 
 def table_of(rows):
-    table = Table("In Bochs, not on hardware", box=None)
+    table = Table("Guests ran in Bochs, not on hardware", box=None)
     for heading in ("Underwatch", "Native", "KVM", "At most", ""):
         table.add_column(heading, justify="right")
     for row in rows:
