@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Literal
 
 from underwatch.errors import UnderwatchError
-from underwatch.log.source import open_log
+from underwatch.log.source import ZIP_MAGIC, open_log
 
 SUMS = "SHA256SUMS"
 READ_ERRORS = (
@@ -23,7 +23,6 @@ _TAR_MODES: dict[str, Literal["w", "w:gz", "w:xz"]] = {
     ".tgz": "w:gz",
     ".tar.xz": "w:xz",
 }
-_ZIP = b"PK\x03\x04"
 _PLAIN_FILE = 0o644  # What came from the guest must not run at a click.
 
 
@@ -45,7 +44,7 @@ def pack(members: Mapping[str, Path], path: Path, name: str) -> None:
 
 def _is_zip(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(_ZIP)) == _ZIP
+        return file.read(len(ZIP_MAGIC)) == ZIP_MAGIC
 
 
 def is_bundle(path: Path) -> bool:

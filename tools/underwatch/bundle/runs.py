@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from underwatch.log import run_notes
 from underwatch.log.event import Notice, NoticeHandler
-from underwatch.log.run_notes import Record, read_records
+from underwatch.log.run_notes import STREAMS, Record, read_records
 
-_STREAMS = ("stdout", "stderr")
 _UNSAFE = re.compile(rb"[^A-Za-z0-9._+=,@ -]|^[ -]|[ .]$")
 _LONGEST_NAME = 200
 
@@ -72,12 +71,12 @@ class _Run:
             case "command":
                 self._commands[int(record["number"])] = record
                 self._lists["commands"].append(record)
-            case "output" if record["stream"] in _STREAMS:
+            case "output" if record["stream"] in STREAMS:
                 with self._output(record["number"], record["stream"]).open("ab") as file:
                     file.write(base64.b64decode(record["data"]))
             case "status":
                 self._commands[record["number"]].update(record)
-                for stream in _STREAMS:
+                for stream in STREAMS:
                     kept = self._output(record["number"], stream).stat().st_size
                     record[stream]["truncated"] = kept < record[stream]["size"]
             case "collected":

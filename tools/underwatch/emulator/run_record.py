@@ -15,13 +15,12 @@ from underwatch.emulator.cache import Progress
 from underwatch.emulator.options import Plan
 from underwatch.log import Recorder, run_notes
 from underwatch.log.event import escaped_text
-from underwatch.log.run_notes import Record, fingerprint
+from underwatch.log.run_notes import STREAMS, Record, fingerprint
 from underwatch.version import __version__
 
 MAX_OUTPUT = 16 << 20  # Of all commands together. The hashes cover the rest too.
 MAX_HASHED = 4 << 30  # A larger disk would hold up the start.
 PIECE = 9000
-STREAMS = ("stdout", "stderr")
 SECRETS = ("webhook", "on_alert")
 INPUT_FILES = ("policy", "disk", "boot_disk", "efi_program", "efi_before")
 

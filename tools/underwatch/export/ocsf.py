@@ -5,12 +5,12 @@ import json
 import shlex
 from collections import OrderedDict
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import IntEnum
 from typing import Any, BinaryIO
 
 from underwatch.log.describe import describe
-from underwatch.log.event import EPOCH, Event
+from underwatch.log.event import Event, unix_microseconds
 from underwatch.text import printable
 from underwatch.version import __version__
 
@@ -60,7 +60,7 @@ class _Translator:
         uid = self._uid(event)
         kind, activity, own = self._classify(event, uid)
         return {
-            "time": (datetime.fromisoformat(event.wall) - EPOCH) // timedelta(milliseconds=1),
+            "time": unix_microseconds(datetime.fromisoformat(event.wall)) // 1000,
             "category_uid": kind // _CLASSES_A_CATEGORY,
             "class_uid": kind,
             "activity_id": activity,

@@ -3,11 +3,11 @@
 import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import BinaryIO
 
 from underwatch.export.trace_packets import Phase, Trace
-from underwatch.log.event import EPOCH, Event
+from underwatch.log.event import Event, unix_microseconds
 from underwatch.text import printable
 
 _NANOSECONDS = 10**9
@@ -45,7 +45,7 @@ class _Boot:
         self._last = first
         self._trace = trace
         self._group = trace.group(printable(f"{first.machine} (boot {first.boot})".lstrip()))
-        wall = (datetime.fromisoformat(first.wall) - EPOCH) // timedelta(microseconds=1) * 1000
+        wall = unix_microseconds(datetime.fromisoformat(first.wall)) * 1000
         self._origin = wall - _nanoseconds(first.time)
         self._tracks: dict[tuple[str, int], int] = {}
         self._spaces: dict[int, _Space] = {}

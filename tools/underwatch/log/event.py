@@ -47,6 +47,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def unix_microseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(microseconds=1)
+
+
 def wall_text(unix_us: int) -> str:
     """RFC 3339 in UTC, of fixed width, so that the order of the texts is that of the times."""
     seconds, fraction = divmod(unix_us, MICROSECONDS)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from underwatch.log.event import Event, Notice, NoticeHandler
 from underwatch.log.reading import Reading, place_in, place_of
+from underwatch.log.rotation import full_segments
 from underwatch.log.source import is_plain_file
 
 _POLL_INTERVAL = 0.1  # seconds
@@ -87,9 +88,8 @@ class _Tail:
         """The files that were begun and rotated away since the last look."""
         if not numbers:
             return []
-        near = (path for path in self._path.parent.iterdir() if path.suffix == self._path.suffix)
-        places = {place_of(path): path for path in near if path.name.startswith(self._path.stem)}
-        return [places[name, number] for number in numbers if (name, number) in places]
+        full = full_segments(self._path)
+        return [path for at, path in full if at in numbers and place_of(path) == (name, at)]
 
     def _begin_anew(self) -> list[Event]:
         ended, self._reading = self._reading, Reading(self._on_notice)

@@ -14,6 +14,7 @@ from underwatch.log.wire import END
 
 KIND = b"R"
 VERSION = 1
+STREAMS = ("stdout", "stderr")
 _LONGEST_TEXT = 16_000  # A reader gives up on a note of 64 KiB.
 _BLOCK_SIZE = 1 << 20
 _LONGEST_NOTE = 1 << 16

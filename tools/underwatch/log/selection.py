@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from fnmatch import fnmatchcase
 
 from underwatch.errors import UnderwatchError
-from underwatch.log.event import EPOCH, Event, wall_text
+from underwatch.log.event import Event, unix_microseconds, wall_text
 from underwatch.log.schema import HOST_TYPES, schema
 
 When = float | str | datetime
@@ -50,7 +50,7 @@ def bound(when: When) -> tuple[str, float | str]:
         if isinstance(when, str):
             when = _parse(when)
         if isinstance(when, datetime):
-            return "wall", wall_text((when.astimezone() - EPOCH) // timedelta(microseconds=1))
+            return "wall", wall_text(unix_microseconds(when.astimezone()))
         if not math.isnan(when):
             return "time", when
     except (ValueError, OverflowError):

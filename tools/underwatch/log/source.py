@@ -15,7 +15,7 @@ import zstandard
 
 from underwatch.errors import UnderwatchError
 
-_ZIP = b"PK\x03\x04"
+ZIP_MAGIC = b"PK\x03\x04"
 _UNPACKERS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
@@ -57,7 +57,7 @@ def open_log(log: str | PathLike[str]) -> Iterator[io.BufferedReader]:
         raise UnderwatchError(f"cannot read {path}: {error.strerror}") from error
     with file:
         start = file.peek(1)
-        if start.startswith(_ZIP):
+        if start.startswith(ZIP_MAGIC):
             raise UnderwatchError(f"{path} is a compressed archive: unpack it, and name the log")
         for magic, unpacker in _UNPACKERS.items():
             if start.startswith(magic):

@@ -13,11 +13,11 @@ from underwatch.log import chain
 from underwatch.log.chain import Head
 from underwatch.log.event import counted
 from underwatch.log.heads import HeadSource, read_heads
+from underwatch.log.reading import LogPaths
 from underwatch.log.rotation import number_in_name
 from underwatch.log.segment import Finding, Segment, read_segment
 
 Verdict = Literal["intact", "incomplete", "altered"]
-LogPath = str | os.PathLike[str]
 
 
 def worst(kinds: Iterable[str]) -> Verdict:
@@ -68,7 +68,7 @@ class Verification:
 
 
 def verify_log(
-    paths: LogPath | Iterable[LogPath], head: HeadSource | Iterable[HeadSource] | None = None
+    paths: LogPaths, head: HeadSource | Iterable[HeadSource] | None = None
 ) -> Verification:
     """Takes the files of any number of recordings, in any order, compressed or not.
 

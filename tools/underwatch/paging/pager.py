@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from underwatch.errors import UnderwatchError
+from underwatch.outputs import AnyPath
 from underwatch.paging.command import Command
 from underwatch.paging.courier import Courier
 from underwatch.paging.head_file import HeadFile
@@ -15,8 +16,6 @@ from underwatch.paging.webhook import Webhook
 
 DEFAULT_ALERT_RATE = 10  # of each kind, in a minute
 CLOSING_PATIENCE = 10.0  # seconds
-
-AnyPath = str | os.PathLike[str]
 
 
 class Pager:
