@@ -89,11 +89,8 @@ def failures(scores, limit):
 
 
 def test_the_papers_microbenchmarks_on_ext4(tmp_path):
-    """Allocation is measured on its own here, and so is not charged for the frames that the exit
-    of copy-on-write leaves behind. The next test runs all four in a row, where it is."""
     with bench(tmp_path, "6.1", 1) as rig:
-        scores = microbenchmarks(rig, "ordered", ["write", "read", "copy-on-write"])
-        scores |= microbenchmarks(rig, "ordered", ["allocation"])
+        scores = microbenchmarks(rig, "ordered", MICROBENCHMARKS)
     assert failures(scores, 0.025) == {}
     for name, score in scores.items():
         assert score.causes[name] > 0.2
