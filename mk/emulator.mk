@@ -1,5 +1,7 @@
 # The emulated machine. Bochs itself is built on first use, from the patches that ship here.
 
+TEST_PACKAGES += qemu-system-x86:qemu-system-x86_64
+
 BOCHS_PATCHES := $(sort $(wildcard bochs-configs/patches/*.patch))
 PACKAGE_DATA += $(addprefix $(DATA)/,bochs/bochsrc bochs/msrs.def bochs/all.patch platform.efi)
 

@@ -1,5 +1,32 @@
 import pytest
 
+from tests.boot import hardware
+from underwatch.emulator.options import CHOICES
+
+
+def pytest_addoption(parser):
+    for name, choices in CHOICES.items():
+        parser.addoption(f"--{name}", choices=list(map(str, choices)), help="as for underwatch run")
+
+
+def pytest_configure(config):
+    hardware.chosen.update({name: value for name in CHOICES if (value := config.getoption(name))})
+    config.addinivalue_line("markers", "bochs: needs Bochs, and is left out with --emulator qemu")
+
+
+def pytest_collection_modifyitems(config, items):
+    if hardware.is_qemu():
+        left_out = [item for item in items if item.get_closest_marker("bochs")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def chosen_hardware():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("underwatch.machine.Options", hardware.adapted_options)
+        yield
+
 
 @pytest.fixture(scope="session", autouse=True)
 def profiles(tmp_path_factory):

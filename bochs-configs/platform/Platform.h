@@ -6,6 +6,9 @@
 // OVMF takes its ACPI tables from QEMU, and so has none in Bochs.
 EFI_STATUS InstallAcpiTables(VOID);
 
+// Linux ignores a channel that is marked as off, and OVMF leaves them so on a Q35.
+VOID EnableIdeChannels(VOID);
+
 // Starts each program that next.txt names, in turn. Says what happened before it returns.
 VOID StartProgramsInFile(VOID);
 

@@ -4,6 +4,7 @@ import re
 
 from tests.bench.costs import run_between_marks
 from tests.boot.guest import sh
+from tests.boot.hardware import device
 
 PAGE = 4096
 DBENCH = "dbench -t 6 -D /tmp -c /usr/share/dbench/client.txt 4 > /tmp/result"
@@ -20,7 +21,7 @@ def bytes_a_page(machine):
     pages = sum(map(len, machine.memory_map())) // PAGE
     before = machine.status()["pool_used"]
     machine.enable("cache")
-    sh(machine, "pages read /dev/sda3 300 0")
+    sh(machine, f"pages read {device(0, 3)} 300 0")
     return (machine.status()["pool_used"] - before) / pages
 
 
@@ -37,12 +38,12 @@ def _cost(machine, name):
 
 
 def overheads(machine):
-    sh(machine, f"{WORKLOADS['overwriting']}; mkswap /dev/sdb; swapon /dev/sdb")
+    sh(machine, f"{WORKLOADS['overwriting']}; mkswap {device(1)}; swapon {device(1)}")
     shares = {}
     for name in WORKLOADS:
         machine.disable("cache")
         without = _cost(machine, name)
         machine.enable("cache")
         shares[name] = _cost(machine, name) / without - 1
-    sh(machine, "swapoff /dev/sdb")
+    sh(machine, f"swapoff {device(1)}")
     return shares

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from tests.boot.guest import PROGRAMS, catch_up, cpu_flags, machine_with_programs, of_type, sh
+from tests.boot.hardware import device
 from underwatch import connect
 from underwatch.linux import find_kernel
 
@@ -135,7 +136,7 @@ def ticks_for_a_filtered_hit(machine, count=20_000):
 
 def ticks_for_a_read(machine):
     """Of 64 KiB, past the cache. The sleep outlasts the hypervisor's polling for orders."""
-    return int(sh(machine, f"sleep 2; {PROGRAMS}/read-cost /dev/sda 1000"))
+    return int(sh(machine, f"sleep 2; {PROGRAMS}/read-cost {device(0)} 1000"))
 
 
 def link_bytes(machine, work):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.boot.hardware import device
 from underwatch import CommandError, Machine, MachineTimeoutError, Result, UnderwatchError, attach
 
 pytestmark = pytest.mark.xdist_group("machine")
@@ -114,7 +115,7 @@ def test_an_idle_guest_does_not_race_ahead_of_the_wall_clock(machine):
 
 def test_the_guest_is_as_documented(machine):
     mounts = {tuple(line.split()[:3]) for line in sh(machine, "cat /proc/mounts").splitlines()}
-    assert {("/dev/sda2", "/", "ext4"), ("sysfs", "/sys", "sysfs")} <= mounts
+    assert {(device(0, 2), "/", "ext4"), ("sysfs", "/sys", "sysfs")} <= mounts
     assert sh(machine, "whoami; hostname; ls /dev/pts") == "root\nguest\nptmx\n"
     assert sh(machine, "modprobe loop && ls /dev/loop0") == "/dev/loop0\n"
     assert machine.read_file("/proc/cmdline").endswith(b" uw.test=1\n")
@@ -141,8 +142,8 @@ def test_a_missing_file_is_named(machine):
 
 
 def test_the_second_disk_has_every_sector_and_is_written_in_place(machine, folder):
-    assert machine.read_file("/dev/sdb") == NOISE[: 2049 * 512]
-    sh(machine, "printf last | dd of=/dev/sdb seek=2048 conv=fsync")
+    assert machine.read_file(device(1)) == NOISE[: 2049 * 512]
+    sh(machine, f"printf last | dd of={device(1)} seek=2048 conv=fsync")
     assert (folder / "disk").read_bytes()[-512:] == b"last" + NOISE[2048 * 512 + 4 : 2049 * 512]
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from underwatch import Machine, MachineError, read_log
-from underwatch.emulator import gpt, host, initramfs, parts
+from underwatch.emulator import boot_disk, gpt, host, initramfs, parts
+from underwatch.emulator.hardware import Controller
 from underwatch.paths import data_file
 
 RUN = [Path(sys.executable).with_name("underwatch"), "run"]
@@ -220,7 +221,9 @@ def test_the_users_disk_boots_as_the_first_disk(native):
         "next_options = initrd=initrd console=ttyS0 cryptomgr.notests\n"
     )
     Path("vmlinuz").write_bytes(kernel.image.read_bytes())
-    Path("initrd").write_bytes(initramfs.build(kernel.layer))
+    Path("initrd").write_bytes(
+        initramfs.build(kernel.layer, Controller.IDE, boot_disk.ROOT_PARTITION)
+    )
     host.run("mformat", "-i", f"disk@@{extent.offset}", "-T", str(extent.size // 512), "::")
     host.run("mcopy", "-i", f"disk@@{extent.offset}", "-s", "EFI", "vmlinuz", "initrd", "::")
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.boot import journal
 from tests.boot.efi_guest import PROGRAM, TIMEOUT, guest_machine, results_in, run_guest
+from tests.boot.hardware import device
 from tests.boot.journal import BLOCK, SECTOR, Journal
 from underwatch import Machine, MachineError, UnderwatchError
 from underwatch.emulator import gpt, host
@@ -146,8 +147,8 @@ def test_a_commit_may_change_the_loaders_own_volume():
 def test_linux_finds_a_new_scratch_disk_after_the_second_with_an_empty_journal():
     DISK.write_bytes(OLD)
     with Machine(disk=DISK, scratch="new", timeout=TIMEOUT) as machine:
-        assert machine.read_file("/dev/sdb") == OLD
-        assert machine.exec(["head", "-c", "512", "/dev/sdc1"]).stdout == Journal().header()
+        assert machine.read_file(device(1)) == OLD
+        assert machine.exec(["head", "-c", "512", device(2, 1)]).stdout == Journal().header()
         with pytest.raises(UnderwatchError, match="another machine uses"):
             Machine(scratch="new").start()
 

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <limits.h>
 #include <mntent.h>
 #include <net/if.h>
 #include <signal.h>
@@ -17,7 +18,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const char root_device[] = "/dev/sda2";
+static const char root_link[] = "/root-device";
 static const char scsi_autoprobe[] = "/sys/bus/scsi/drivers_autoprobe";
 static const char host_name[] = "guest";
 
@@ -84,7 +85,7 @@ static void bind_disk(const char* path) {
 }
 
 // Left to itself the kernel probes disks in parallel, and either may become sda.
-static void find_disks_in_order(void) {
+static void find_disks_in_order(const char* root_device) {
     for_each_path("/modules/*", load_module);
     for_each_path("/sys/bus/scsi/devices/*:*", bind_disk);
     tell_kernel(scsi_autoprobe, "1");
@@ -94,14 +95,18 @@ static void find_disks_in_order(void) {
 }
 
 void system_enter_root(void) {
+    char root_device[PATH_MAX] = "";
+    if (readlink(root_link, root_device, sizeof root_device - 1) < 0) {
+        fatal("read", root_link);
+    }
     mount_virtual("devtmpfs", "/dev");
     mount_virtual("sysfs", "/sys");
     mount_virtual("proc", "/proc");
-    find_disks_in_order();
+    find_disks_in_order(root_device);
     umount("/proc");
     mkdir("/root", 0755);
     if (mount(root_device, "/root", "ext4", MS_NOATIME, NULL) != 0) {
-        fatal("mount the root, which needs drivers for PIIX IDE and ext4, from", root_device);
+        fatal("mount the root, which needs drivers for its controller and ext4, from", root_device);
     }
     if (mount("/dev", "/root/dev", NULL, MS_MOVE, NULL) != 0 ||
         mount("/sys", "/root/sys", NULL, MS_MOVE, NULL) != 0 || chdir("/root") != 0 ||

@@ -186,6 +186,10 @@ class Machine(LocalGuest):
         """Where `connect` reaches this machine while it runs."""
         return self._server.path
 
+    def device(self, disk: int, partition: int | None = None) -> str:
+        """The default guest's name for a disk, counted from 0, or for a partition of it."""
+        return self._plan.controller.device(disk, partition)
+
     @property
     def head(self) -> str | None:
         """The head of the log's hash chain. After `stop` it stands for the whole log."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from tests.boot.disk.images import MIB, SECTOR, Partition, make_file_system, tool
 from tests.boot.guest import machine_with_programs, of_type, sh
+from tests.boot.hardware import device
 from underwatch.checkpoints.views import NOW, kept_disk
 from underwatch.dump.copier import sparse_hash
 
@@ -27,7 +28,7 @@ def make_disk(folder, size=DISK_MIB):
     image = folder / "disk.img"
     with image.open("wb") as file:
         file.truncate(size * MIB)
-    make_file_system(image, Partition("/dev/sdb", 0, 0, size * MIB // SECTOR), "ext4")
+    make_file_system(image, Partition(device(1), 0, 0, size * MIB // SECTOR), "ext4")
     return image
 
 
@@ -36,7 +37,7 @@ def booted(image, append="", **options):
     """Warnings reach the console, where no rollback can take them back."""
     options = {"memory": 256, "timeout": 850, **options}
     with machine_with_programs(disk=image, append=append, **options) as machine:
-        sh(machine, "dmesg -n 5; mount /dev/sdb /mnt")
+        sh(machine, f"dmesg -n 5; mount {device(1)} /mnt")
         clear_console(machine)
         yield machine
 

@@ -10,6 +10,7 @@ from tests.boot.checkpoints import rig
 from tests.boot.checkpoints.emulator import Ram
 from tests.boot.checkpoints.rig import booted, commit, complaints, make_disk, under_load
 from tests.boot.guest import catch_up, of_type, sh
+from tests.boot.hardware import device
 from underwatch import MachineError
 from underwatch.dump.copier import sparse_hash
 
@@ -122,7 +123,7 @@ def test_fifty_rollbacks_at_random_moments_leave_the_guest_healthy(machine, imag
     shake(machine, 50, seed=1)
     sh(machine, "umount /mnt")
     rig.check_file_system(image)
-    sh(machine, "mount /dev/sdb /mnt")
+    sh(machine, f"mount {device(1)} /mnt")
 
 
 @full
@@ -142,7 +143,7 @@ def test_so_do_a_thousand(tmp_path, cpus, options):
         shake(machine, 1000, seed=cpus)
         # The root's gigabytes would take too long to collect, so the guest checks it.
         sh(machine, "umount /mnt; mount -o remount,ro /; echo 3 > /proc/sys/vm/drop_caches")
-        assert "Pass 5" in sh(machine, "e2fsck -fn /dev/sda2")
+        assert "Pass 5" in sh(machine, f"e2fsck -fn {device(0, 2)}")
     rig.check_file_system(image)
 
 
@@ -199,7 +200,7 @@ def test_a_guest_that_has_overwritten_its_disks_comes_back(machine, image):
     with machine.checkpoint():
         disk = rig.file_hash(image)
         wipe = "/dev/shm/dd if=/dev/zero bs=1M count=8 oflag=direct"
-        sh(machine, f"cp /bin/busybox /dev/shm/dd; {wipe} of=/dev/sdb; {wipe} of=/dev/sda2")
+        sh(machine, f"cp /bin/busybox /dev/shm/dd; {wipe} of={device(1)}; {wipe} of={device(0, 2)}")
         assert rig.disk_as_seen(machine, image) == sparse_hash(bytes(image.stat().st_size))
         assert rig.file_hash(image) == disk
     assert sh(machine, f"{contents}; rm /mnt/uw") == before

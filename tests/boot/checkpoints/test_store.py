@@ -14,6 +14,7 @@ from tests.boot.checkpoints.emulator import bytes_written, cut_power, emulator_w
 from tests.boot.checkpoints.rig import commit
 from tests.boot.efi_guest import run_guest
 from tests.boot.guest import catch_up, machine_with_programs, sh
+from tests.boot.hardware import device
 from underwatch import MachineError, OrderError, UnderwatchError
 from underwatch.checkpoints.image import still_image
 from underwatch.checkpoints.views import NOW, kept_disk
@@ -27,10 +28,10 @@ NEW = PATTERN * (SIZE // len(PATTERN))
 # One buffer serves for all, so that it is the disk's blocks that fill the store.
 PREPARE = f"yes {PATTERN.decode().strip()} | head -c {MIB} > /dev/shm/pattern"
 WRITE = f"""for at in $(seq 0 {SIZE // MIB - 1}); do
-    dd if=/dev/shm/pattern of=/dev/sdb bs=64k seek=$((16 * at)) oflag=direct 2> /dev/null
+    dd if=/dev/shm/pattern of={device(1)} bs=64k seek=$((16 * at)) oflag=direct 2> /dev/null
 done"""
 COMPARE = f"""for at in $(seq 0 {SIZE // MIB - 1}); do
-    dd if=/dev/sdb bs=64k skip=$((16 * at)) count=16 iflag=direct | cmp - /dev/shm/pattern
+    dd if={device(1)} bs=64k skip=$((16 * at)) count=16 iflag=direct | cmp - /dev/shm/pattern
 done"""
 
 
@@ -82,7 +83,7 @@ def test_a_full_store_pauses_the_guest_and_drops_no_write(disk):
 
         machine.enable("cache")  # It needs pages in a row, in a pool that has been full.
         machine.checkpoint()
-        until_full(machine, pool, "dd if=/dev/zero of=/dev/sdb bs=64k oflag=direct")
+        until_full(machine, pool, f"dd if=/dev/zero of={device(1)} bs=64k oflag=direct")
         machine.stop()
     assert disk.read_bytes() == NEW
 
@@ -98,16 +99,18 @@ def test_writes_spill_to_a_scratch_partition_that_the_guest_cannot_reach(disk, t
         with scratch.open("rb") as file:
             assert PATTERN * 256 in file.read(32 * MIB)
 
-        peek = "dd if=/dev/sdc1 bs=1M count=16 iflag=direct 2> /dev/null | tr -d '\\0' | wc -c"
+        peek = (
+            f"dd if={device(2, 1)} bs=1M count=16 iflag=direct 2> /dev/null | tr -d '\\0' | wc -c"
+        )
         assert sh(machine, peek) == "0\n"
         poke = machine.exec(
-            ["dd", "if=/dev/zero", "of=/dev/sdc1", "bs=4k", "count=1", "oflag=direct"]
+            ["dd", "if=/dev/zero", f"of={device(2, 1)}", "bs=4k", "count=1", "oflag=direct"]
         )
         assert poke.status != 0
         assert "scratch" in machine.wait_for("alert", kind="disk-refused").detail
 
         with machine.checkpoint():  # A part of a spilled block, over an older layer.
-            sh(machine, "dd if=/dev/zero of=/dev/sdb bs=512 seek=20003 count=2 oflag=direct")
+            sh(machine, f"dd if=/dev/zero of={device(1)} bs=512 seek=20003 count=2 oflag=direct")
             wanted = NEW[: 20003 * 512] + bytes(1024) + NEW[20005 * 512 :]
             assert (
                 kept_disk(machine, NOW, rig.SECOND_DISK).read(10_000_384, MIB)
@@ -117,7 +120,7 @@ def test_writes_spill_to_a_scratch_partition_that_the_guest_cannot_reach(disk, t
         assert (disk.read_bytes(), warnings, journal.read(scratch)) == (NEW, [], journal.Journal())
 
         machine.checkpoint()
-        sh(machine, "dd if=/dev/zero of=/dev/sdb bs=64k count=64")
+        sh(machine, f"dd if=/dev/zero of={device(1)} bs=64k count=64")
         catch_up(machine)
     assert disk.read_bytes() == NEW, "`stop` equals a rollback"
 

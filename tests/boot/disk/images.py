@@ -7,6 +7,8 @@ import uuid
 import zlib
 from typing import NamedTuple
 
+from tests.boot.hardware import device
+
 SECTOR, MIB = 512, 1 << 20
 LINUX_DATA = uuid.UUID("0fc63daf-8483-4772-8e79-3d69d8477de4")
 
@@ -45,7 +47,7 @@ def make_disk(image, table, sizes):
             file.seek(sector * SECTOR)
             file.write(data)
     return [
-        Partition(f"/dev/sdb{row[0]}", *row) for row in zip(numbers, starts, counts, strict=False)
+        Partition(device(1, row[0]), *row) for row in zip(numbers, starts, counts, strict=False)
     ]
 
 

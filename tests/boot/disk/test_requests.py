@@ -8,10 +8,11 @@ import pytest
 from tests.boot.disk.images import MIB, Partition, data_blocks_of, make_file_system, tool
 from tests.boot.disk.truth import SECOND_DISK, TRACING, pages_of
 from tests.boot.guest import catch_up, machine_with_programs, of_type, sh
+from tests.boot.hardware import device
 from tests.python.disk.replay import throughput
 
 SIZE = 600 * MIB
-WHOLE = Partition("/dev/sdb", 0, 0, SIZE // 512)
+WHOLE = Partition(device(1), 0, 0, SIZE // 512)
 OPS = {"R": "read", "W": "write"}
 
 MACHINES = {
@@ -82,9 +83,10 @@ def readers_in(events):
 
 
 def check_each_request_is_logged(machine):
-    script = """dd if=/dev/urandom of=/tmp/data bs=4k count=300
-        dd if=/tmp/data of=/dev/sdb seek=77 conv=fsync
-        readers random /dev/sdb 2 2; dd if=/dev/sdb bs=512 skip=77 count=2400 | cmp - /tmp/data"""
+    script = f"""dd if=/dev/urandom of=/tmp/data bs=4k count=300
+        dd if=/tmp/data of={device(1)} seek=77 conv=fsync
+        readers random {device(1)} 2 2
+        dd if={device(1)} bs=512 skip=77 count=2400 | cmp - /tmp/data"""
     events, hits = traced(machine, "block_rq_issue", script)
     requests = requests_in(events)
     assert len(hits) > 50
@@ -104,7 +106,7 @@ def test_each_request_is_logged_once(rig):
 def test_reads_go_to_the_process_that_asked_among_busy_ones(rig, how):
     machine, _ = rig
     sh(machine, "crowd workers busy 8 100000000 0 1")
-    events, hits = traced(machine, "block_bio_queue", f"readers {how} /dev/sdb 8 4")
+    events, hits = traced(machine, "block_bio_queue", f"readers {how} {device(1)} 8 4")
     sh(machine, "killall busy")
     spaces, requests = readers_in(events), requests_in(events)
     asker = {sector: spaces[pid] for pid, _, sector, _ in hits}
@@ -115,7 +117,7 @@ def test_reads_go_to_the_process_that_asked_among_busy_ones(rig, how):
 
 
 def test_the_scheduler_doubles_two_sequential_readers_under_a_seek_model(rig):
-    events = logged(rig[0], "readers sequence /dev/sdb 2 64")
+    events = logged(rig[0], f"readers sequence {device(1)} 2 64")
     plain, anticipated = (throughput(requests_in(events), way) for way in ("plain", "anticipate"))
     print(f"\n{plain / 1e6:.1f} MB/s, and {anticipated / 1e6:.1f} with anticipation")
     assert anticipated >= 2 * plain
@@ -124,7 +126,7 @@ def test_the_scheduler_doubles_two_sequential_readers_under_a_seek_model(rig):
 def test_the_scheduler_gives_up_waiting_behind_a_controller_with_no_queue(rig):
     machine, _ = rig
     machine.enable("scheduler")
-    requests = requests_in(logged(machine, "readers direct /dev/sdb 4 32"))
+    requests = requests_in(logged(machine, f"readers direct {device(1)} 4 32"))
     machine.disable("scheduler")
     held = [event for event in requests if event.duration > 0.005]
     assert len(requests) == 4 * 32 * 16
@@ -132,7 +134,9 @@ def test_the_scheduler_gives_up_waiting_behind_a_controller_with_no_queue(rig):
 
 
 def test_reading_past_the_cache_evicts_nothing(rig):
-    events = logged(rig[0], "dd if=/dev/sdb of=/dev/null bs=64k count=500 skip=8000 iflag=direct")
+    events = logged(
+        rig[0], f"dd if={device(1)} of=/dev/null bs=64k count=500 skip=8000 iflag=direct"
+    )
     assert len(requests_in(events)) == 500
     assert [sector for _, sector in pages_of(events, "cache.evict") if sector >= 8000 * 128] == []
 
@@ -144,9 +148,8 @@ def test_only_a_page_that_left_the_cache_and_still_lives_is_an_eviction(rig, kin
     make_file_system(image, WHOLE, kind, block)
     machine.disable("cache")  # It has not seen the host make that.
     machine.enable("cache")
-    script = (
-        "mount /dev/sdb /mnt; for name in kept deleted; do pages write /mnt/$name 4 1; done; sync"
-    )
+    script = f"""mount {device(1)} /mnt
+        for name in kept deleted; do pages write /mnt/$name 4 1; done; sync"""
     (volume,) = [
         e for e in of_type(logged(machine, script), "cache.volume") if e.device == SECOND_DISK
     ]
@@ -182,12 +185,12 @@ def test_only_a_page_that_left_the_cache_and_still_lives_is_an_eviction(rig, kin
 def test_a_hostile_superblock_harms_nothing_and_is_called_unknown(rig):
     machine, image = rig
     make_file_system(image, WHOLE, "ext3")
-    script = """for at in 0 4 20 24 32 40 56 92 96 254 268 316 320 324 336; do
-        printf '\\377\\377\\377\\177' | dd of=/dev/sdb bs=1 seek=$((1024 + at)) conv=fsync
-        dd if=/dev/sdb of=/dev/null bs=64k skip=$at count=2
-        dd if=/tmp/super of=/dev/sdb conv=fsync
+    script = f"""for at in 0 4 20 24 32 40 56 92 96 254 268 316 320 324 336; do
+        printf '\\377\\377\\377\\177' | dd of={device(1)} bs=1 seek=$((1024 + at)) conv=fsync
+        dd if={device(1)} of=/dev/null bs=64k skip=$at count=2
+        dd if=/tmp/super of={device(1)} conv=fsync
     done"""
-    events = logged(machine, f"dd if=/dev/sdb of=/tmp/super count=8; {script}")
+    events = logged(machine, f"dd if={device(1)} of=/tmp/super count=8; {script}")
     found = {(event.content, *event.unknown) for event in of_type(events, "cache.volume")}
     assert found >= {("ext",), ("ext", "journal"), ("other", "journal", "liveness")}
     assert not of_type(events, "alert", "panic")
@@ -223,8 +226,11 @@ def test_fio_verifies_what_it_wrote_and_fsck_is_clean(tmp_path, kernel):
     )
     options = {"kernel": kernel, "cpus": 2, "memory": 1024, "package": "fio", "disk": image}
     with machine_with_programs(enable="disk,cache,scheduler", lossless=True, **options) as machine:
-        queue = "/sys/block/sdb/queue"
-        sh(machine, f"cat {queue}/max_hw_sectors_kb > {queue}/max_sectors_kb; mount /dev/sdb /mnt")
+        queue = f"/sys/block/{device(1).removeprefix('/dev/')}/queue"
+        sh(
+            machine,
+            f"cat {queue}/max_hw_sectors_kb > {queue}/max_sectors_kb; mount {device(1)} /mnt",
+        )
         assert "err= 0" in sh(machine, f"fio {common} {' '.join(jobs)}; umount /mnt")
         catch_up(machine)
         largest = max(event.sectors for event in requests_in(machine.events))

@@ -7,6 +7,7 @@ import pytest
 
 from tests.boot.disk.images import make_disk, make_file_system
 from tests.boot.guest import catch_up, machine_with_programs, sh
+from tests.boot.hardware import device
 from tests.python.log.encoder import underwatch
 
 LEFT, SIZE = 16, 48  # MiB: what a balloon leaves free, and what the workloads use.
@@ -16,8 +17,8 @@ REMNANT = 0.02  # Of the reads, at which thrashing has ended.
 WORKLOADS = {
     "file in sequence": "read /mnt/file",
     "file at random": "pick /mnt/file",
-    "device in sequence": "read /dev/sdb2",
-    "device at random": "pick /dev/sdb2",
+    "device in sequence": f"read {device(1, 2)}",
+    "device at random": f"pick {device(1, 2)}",
     "memory in sequence": "allocate -",
     "memory at random": "touch -",
 }
@@ -30,16 +31,21 @@ def rig(request, tmp_path_factory):
     make_file_system(image, make_disk(image, "gpt", [100, SIZE, 128])[0], "ext4")
     options = {"kernel": request.param, "disk": image, "log": log, "lossless": True}
     with machine_with_programs(memory=192, disable="processes", **options) as machine:
-        sh(machine, f"mount /dev/sdb1 /mnt; pages write /mnt/file {SIZE} 1; mkswap /dev/sdb3")
+        sh(
+            machine,
+            f"mount {device(1, 1)} /mnt; pages write /mnt/file {SIZE} 1; mkswap {device(1, 3)}",
+        )
         kib_read(machine, "read /mnt/file", 0)  # Shrinks what the boot left behind.
         yield machine, log
 
 
 def kib_read(machine, workload, extra):
     """With that much more memory. Only anonymous memory gets swap."""
-    swap = "swapon /dev/sdb3" if workload.endswith("-") else ":"
+    swap = f"swapon {device(1, 3)}" if workload.endswith("-") else ":"
     balloon = f"sync; echo 3 > /proc/sys/vm/drop_caches; pages balloon - {LEFT + extra} 1"
-    end = "killall pages; swapoff /dev/sdb3 || :; while pidof pages >&2; do usleep 10000; done"
+    end = (
+        f"killall pages; swapoff {device(1, 3)} || :; while pidof pages >&2; do usleep 10000; done"
+    )
     return int(sh(machine, f"{balloon}; {swap}; pages {workload} {SIZE} 1; {end}"))
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.boot.debug_package import vmlinux_with_dwarf
 from tests.boot.guest import PATIENCE, sh
+from tests.boot.hardware import device
 from underwatch import UnderwatchError, connect
 
 OURS = 'comm == "provoke"'
@@ -177,7 +178,7 @@ def test_a_callback_may_cancel_a_disk_request(machine, probes):
 
     probes.add('disk if device != 0 and op == "write" and sector == 24 cancel')
     probes.add('disk if device != 0 and op == "write"', judge)
-    write = "yes | dd of=/dev/sdb bs=4096 count=1 iflag=fullblock oflag=direct seek={}"
+    write = f"yes | dd of={device(1)} bs=4096 count=1 iflag=fullblock oflag=direct seek={{}}"
     statuses = [
         machine.exec(["sh", "-c", write.format(block)], timeout=PATIENCE).status
         for block in (1, 2, 3, 4)

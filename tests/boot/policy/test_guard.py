@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.boot.guest import PATIENCE, sh
+from tests.boot.hardware import device
 from tests.boot.linux.truth import command
 from tests.boot.policy.changes import VICTIM_SIZE, make_victim, state, ways
 from underwatch import UnderwatchError
@@ -96,10 +97,10 @@ def test_an_append_only_file_only_grows(machine):
 
 
 def test_a_disk_that_was_opened_earlier_takes_no_write(machine):
-    with Holder(machine, "<>/dev/sda2") as holder:
+    with Holder(machine, f"<>{device(0, 2)}") as holder:
         machine.guard(read_only=[make_victim(machine, "/tmp/raw")])
-        assert "not permitted" in holder.run("head -c 512 /dev/sda2 >&3")
-    assert status(machine, "head -c 512 /dev/zero > /dev/sdb") == 0
+        assert "not permitted" in holder.run(f"head -c 512 {device(0, 2)} >&3")
+    assert status(machine, f"head -c 512 /dev/zero > {device(1)}") == 0
 
 
 def test_the_path_to_a_file_stays_as_it_is(machine):

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from tests.boot.disk.images import tool
 from tests.boot.guest import catch_up, machine_with_programs, of_type, sh
+from tests.boot.hardware import device
 
 KEY = hashlib.sha256(b"the key of this test").digest()
 SENTENCE = b"the server must not read this. "
@@ -25,9 +26,9 @@ path = /srv
 guest ok = yes
 read only = no
 """
-START = """
+START = f"""
 mkdir -p /srv /mnt/share /var/log/samba /var/lib/samba/private /var/cache/samba /run/samba
-mount /dev/sdb /srv; ip link set lo up; /usr/sbin/smbd -D -s /smb.conf
+mount {device(1)} /srv; ip link set lo up; /usr/sbin/smbd -D -s /smb.conf
 echo /bin/modprobe > /proc/sys/kernel/modprobe; modprobe cifs
 until netstat -ltn | grep -q :445; do sleep 0.2; done
 """

@@ -120,7 +120,7 @@ def collect(tmp_path, data, claimed_size=None):
     (tmp_path / "disk").write_bytes(data)
     warnings = []
     with (tmp_path / "disk").open("rb") as disk:
-        transfer = Transfer(client, disk, gpt.Extent(0, len(data)))
+        transfer = Transfer(client, disk, gpt.Extent(0, len(data)), "/dev/sda3")
         transfer.collect("/out", str(tmp_path / "target"), 5, warnings.append)
     return warnings
 

@@ -68,7 +68,17 @@ def run(
     inflation: InflationOption = Options.inflation,
     cpus: Annotated[int, _value("N", "The number of CPUs.")] = Options.cpus,
     memory: Annotated[int, _value("MIB", "The guest's memory.")] = Options.memory,
-    cpu_model: Annotated[str, _value("NAME", "The CPU to emulate.")] = Options.cpu_model,
+    emulator: Annotated[
+        str, _value("bochs|qemu", "Bochs emulates VT-x, and QEMU AMD-V.")
+    ] = Options.emulator,
+    controller: Annotated[
+        str | None, _value("ide|ahci|nvme", "For the disks. Bochs has ide; QEMU's default is ahci.")
+    ] = None,
+    cpu_model: Annotated[str | None, _value("NAME", "The CPU to emulate.")] = None,
+    accel: Annotated[
+        str, _value("tcg|icount|kvm", "QEMU emulates, counts instructions, or nests (untried).")
+    ] = Options.accel,
+    iommu: Annotated[str | None, _value("intel|amd", "Give QEMU's machine an IOMMU.")] = None,
     pool: Annotated[
         int | None,
         _value("MIB", "The hypervisor's memory, on top. By default, enough for a checkpoint."),

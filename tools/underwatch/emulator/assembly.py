@@ -13,34 +13,45 @@ from underwatch.emulator.agent import Agent
 from underwatch.emulator.bochs import Bochs
 from underwatch.emulator.cable import Cable
 from underwatch.emulator.cache import Progress, Scratch
-from underwatch.emulator.hardware import Disk, Emulator, Hardware, SerialPort, uart_clock
+from underwatch.emulator.hardware import (
+    AGENT_PORT,
+    CONSOLE_PORT,
+    LINK_PORT,
+    Disk,
+    Emulator,
+    Hardware,
+    SerialPort,
+    uart_clock,
+)
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
 from underwatch.emulator.options import DEFAULT_KERNEL, MAX_BAUD, Options, Plan
 from underwatch.emulator.process import Channel, EmulatorProcess
+from underwatch.emulator.qemu import Qemu
 from underwatch.emulator.recording import LinkRecording
 from underwatch.emulator.transfer import Transfer
 from underwatch.errors import UnderwatchError
 from underwatch.orders.owner import Owner
 
-CONSOLE_PORT, LINK_PORT, AGENT_PORT = 1, 2, 4
 HYPERVISOR_MIB = 2  # Besides its pool.
 FIRMWARE_PATIENCE = 30  # Seconds.
 FINAL_OUTPUT_PATIENCE = 10
 
 
-def fill_cache(kernels: list[str], packages: list[str], progress: Progress) -> None:
+def fill_cache(emulator: str, kernels: list[str], packages: list[str], progress: Progress) -> None:
     """Fetches and builds all that the default guest needs with these kernels and packages."""
-    plans = [Plan(Options(kernel=name, package=packages)) for name in kernels or [DEFAULT_KERNEL]]
-    _prepare_emulator(progress)
+    plans = [
+        Plan(Options(emulator=emulator, kernel=name, package=packages))
+        for name in kernels or [DEFAULT_KERNEL]
+    ]
+    _prepare_emulator(plans[0].options, progress)
     for plan in plans:
         boot_disk.root_layers(plan, parts.kernel(plan.kernel, progress), progress)
 
 
-def _prepare_emulator(progress: Progress) -> Emulator:
+def _prepare_emulator(options: Options, progress: Progress) -> Emulator:
     host.require("mformat", "mcopy", "mke2fs", "debugfs", "setpriv")
-    parts.firmware(progress)
-    return Bochs(progress)
+    return Qemu(options, progress) if options.emulator == "qemu" else Bochs(progress)
 
 
 class Assembly:
@@ -58,8 +69,8 @@ class Assembly:
         options = plan.options
         self._monitor, self._resources = monitor, resources
         disks = [self._claim(Path(disk)) for disk in (options.boot_disk, options.disk) if disk]
-        emulator = _prepare_emulator(progress)
-        emulator.check_cpu_model(options.cpu_model)
+        emulator = _prepare_emulator(options, progress)
+        emulator.check_cpu_model(plan.cpu_model)
         if options.scratch:
             scratch_disk.create_if_missing(scratch := Path(options.scratch))
             disks.append(self._claim(scratch))
@@ -82,18 +93,19 @@ class Assembly:
         if partition:
             owner.kernel_hint = str(parts.kernel(plan.kernel, progress).image)
             channels[AGENT_PORT] = self._open_channel(self.agent.receive)
+            device = plan.controller.device(0, boot_disk.TRANSFER_PARTITION)
             self.transfer = Transfer(
-                self.agent, resources.enter_context(image.open("rb")), partition
+                self.agent, resources.enter_context(image.open("rb")), partition, device
             )
 
         hardware = Hardware(
             cpus=options.cpus,
-            cpu_model=options.cpu_model,
+            cpu_model=plan.cpu_model,
             memory=options.memory + (0 if options.native else plan.pool + HYPERVISOR_MIB),
             strict_msrs=options.strict_msrs,
-            firmware=parts.firmware(progress),
+            controller=plan.controller,
             disks=disks if options.boot_disk else [Disk(image), *disks],
-            cdrom=image if options.boot_disk else None,
+            cdrom=image if plan.boots_from_cd else None,
             serial_ports={
                 number: SerialPort(
                     channel.far_end, uart_clock(options.baud if number == LINK_PORT else MAX_BAUD)

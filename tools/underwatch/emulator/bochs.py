@@ -1,15 +1,14 @@
 """Runs a machine in Bochs, which emulates VT-x."""
 
 import re
-import signal
 import string
 import subprocess
 from pathlib import Path
 
+from underwatch.emulator import parts
 from underwatch.emulator.bochs_build import ensure_bochs
 from underwatch.emulator.cache import Progress
-from underwatch.emulator.errors import MachineError
-from underwatch.emulator.hardware import Ending, Hardware, SerialPort
+from underwatch.emulator.hardware import Ending, Hardware, SerialPort, death
 from underwatch.errors import UnderwatchError
 from underwatch.paths import data_file
 
@@ -23,6 +22,7 @@ class Bochs:
     kernel_arguments = "intel_pstate=disable"  # It has no clock speeds to choose from.
 
     def __init__(self, progress: Progress) -> None:
+        self._firmware = parts.firmware(progress)
         self._program = ensure_bochs(progress)
 
     def check_cpu_model(self, name: str) -> None:
@@ -52,7 +52,7 @@ class Bochs:
             cpus=hardware.cpus,
             model=hardware.cpu_model,
             memory=hardware.memory,
-            firmware=near("firmware", hardware.firmware),
+            firmware=near("firmware", self._firmware),
             msrs=near("msrs", data_file("bochs/msrs.def")),
             ignore_bad_msrs=int(not hardware.strict_msrs),
             log="-",
@@ -67,13 +67,8 @@ class Bochs:
     def ending(self, status: int, output: str) -> Ending:
         if status in ENDINGS:
             return ENDINGS[status]
-        if status < 0:
-            reason = f"signal {-status} ({signal.strsignal(-status)})"
-        elif found := re.search(r">>PANIC<< (.*)", output):
-            reason = found[1]
-        else:
-            reason = output.strip().rpartition("\n")[2] or f"status {status}"
-        raise MachineError(f"the emulator died: {reason}; UNDERWATCH_KEEP=FOLDER keeps its log")
+        found = re.search(r">>PANIC<< (.*)", output)
+        raise death(status, found[1] if found else None, output)
 
 
 def _port(port: SerialPort | None) -> str:

@@ -19,6 +19,7 @@ KERNEL_ARGUMENTS = (
 FALLBACK_LOADER = r"\EFI\BOOT\BOOTX64.EFI"
 HYPERVISOR = r"\EFI\underwatch\underwatch.efi"
 SETTINGS = r"\EFI\underwatch\underwatch.conf"
+ROOT_PARTITION, TRANSFER_PARTITION = 2, 3
 CDROM_SECTOR = 2048
 FAT_SLACK = 32 * gpt.MIB
 
@@ -43,7 +44,8 @@ def build(
         root = _gather_root(plan, root_layers(plan, kernel, progress), image.parent / "root")
         loader = r"\vmlinuz.efi"
         arguments = f"{KERNEL_ARGUMENTS} {emulator_arguments} {options.append}"
-        files = {loader: kernel.image, r"\initrd": initramfs.build(kernel.layer)}
+        initrd = initramfs.build(kernel.layer, plan.controller, ROOT_PARTITION)
+        files = {loader: kernel.image, r"\initrd": initrd}
     files |= _boot_chain(plan, loader, arguments.strip())
 
     progress("preparing the disk")

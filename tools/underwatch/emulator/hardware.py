@@ -1,12 +1,17 @@
 """The seam between a machine and the emulator that runs it."""
 
 import enum
+import signal
 import socket
+import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from underwatch.emulator.errors import MachineError
+
+CONSOLE_PORT, LINK_PORT, AGENT_PORT = 1, 2, 4
 UART_CLOCKS_PER_BIT = 16
 STANDARD_BAUD = 115200
 
@@ -22,6 +27,20 @@ class Ending(enum.StrEnum):
     POWER_OFF = "power-off"
     RESET = "reset"
     STOPPED = "stopped"
+
+
+class Controller(enum.StrEnum):
+    """What the disks are attached to."""
+
+    IDE = "ide"
+    AHCI = "ahci"
+    NVME = "nvme"
+
+    def device(self, disk: int, partition: int | None = None) -> str:
+        """The default guest's name for a disk, counted from 0, or for a partition of it."""
+        if self is Controller.NVME:
+            return f"/dev/nvme{disk}n1" + (f"p{partition}" if partition else "")
+        return f"/dev/sd{string.ascii_lowercase[disk]}{partition or ''}"
 
 
 class Disk(NamedTuple):
@@ -41,7 +60,7 @@ class Hardware:
     memory: int
     """In MiB."""
     strict_msrs: bool
-    firmware: Path
+    controller: Controller
     disks: Sequence[Disk]
     cdrom: Path | None
     """The firmware boots this if there is one, and else the first disk."""
@@ -65,3 +84,11 @@ class Emulator(Protocol):
 
     def ending(self, status: int, output: str) -> Ending:
         """Interprets an exit status. Raises MachineError if the emulator itself failed."""
+
+
+def death(status: int, reason: str | None, output: str) -> MachineError:
+    """For an emulator that has failed. Without a `reason` its last line must do."""
+    if status < 0:
+        reason = f"signal {-status} ({signal.strsignal(-status)})"
+    reason = reason or output.strip().rpartition("\n")[2] or f"status {status}"
+    return MachineError(f"the emulator died: {reason}; UNDERWATCH_KEEP=FOLDER keeps its log")

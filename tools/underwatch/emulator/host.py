@@ -24,13 +24,13 @@ class ToolError(UnderwatchError):
     """A host program failed."""
 
 
-def _find(name: str) -> str | None:
+def find(name: str) -> str | None:
     return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
 
 
 def require(*names: str) -> None:
     """Names all that is missing at once, so that the user need install only once."""
-    if missing := [name for name in names if not _find(name)]:
+    if missing := [name for name in names if not find(name)]:
         packages = sorted({PACKAGES.get(name, name) for name in missing})
         raise UnderwatchError(
             f"this host lacks {', '.join(missing)}: on Debian, `apt install {' '.join(packages)}`"
@@ -40,7 +40,7 @@ def require(*names: str) -> None:
 def program(name: str) -> str:
     """The path of a program, even if it is in an sbin folder that the user's PATH leaves out."""
     require(name)
-    return _find(name) or name
+    return find(name) or name
 
 
 def run(name: str | Path, *arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> str:

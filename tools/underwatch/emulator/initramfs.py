@@ -1,27 +1,35 @@
-"""The smallest initramfs that reaches the root: the agent, and the drivers for an IDE disk."""
+"""The smallest initramfs that reaches the root: the agent, and the drivers for its disk."""
 
 import stat
 from pathlib import Path
 
+from underwatch.emulator.hardware import Controller
 from underwatch.paths import data_file
 
-DISK_DRIVERS = ("ata_piix.ko", "sd_mod.ko", "crc32c_generic.ko", "ext4.ko")
+DISK_DRIVERS = {
+    Controller.IDE: ("ata_piix.ko", "sd_mod.ko"),
+    Controller.AHCI: ("ahci.ko", "sd_mod.ko"),
+    Controller.NVME: ("nvme.ko",),
+}
+FILE_SYSTEM_DRIVERS = ("crc32c_generic.ko", "ext4.ko")
 
 
-def build(kernel_layer: Path | None) -> bytes:
+def build(kernel_layer: Path | None, controller: Controller, root_partition: int) -> bytes:
     """An uncompressed archive in cpio's "newc" format. The agent loads modules in name order."""
     entries = [
         ("init", stat.S_IFREG | 0o755, data_file("underwatch-agent").read_bytes()),
         ("modules", stat.S_IFDIR | 0o755, b""),
+        ("root-device", stat.S_IFLNK | 0o777, controller.device(0, root_partition).encode()),
     ]
-    for index, module in enumerate(_load_order(kernel_layer) if kernel_layer else []):
+    drivers = DISK_DRIVERS[controller] + FILE_SYSTEM_DRIVERS
+    for index, module in enumerate(_load_order(kernel_layer, drivers) if kernel_layer else []):
         name = f"modules/{index:02}-{module.name}"
         entries.append((name, stat.S_IFREG | 0o644, module.read_bytes()))
     entries.append(("TRAILER!!!", 0, b""))
     return b"".join(_entry(inode, *entry) for inode, entry in enumerate(entries, start=1))
 
 
-def _load_order(layer: Path) -> list[Path]:
+def _load_order(layer: Path, drivers: tuple[str, ...]) -> list[Path]:
     """Those of the drivers that are modules in this kernel, each after all that it needs."""
     (index,) = layer.glob("lib/modules/*/modules.dep")
     lines = (line.partition(":") for line in index.read_text().splitlines())
@@ -33,7 +41,7 @@ def _load_order(layer: Path) -> list[Path]:
             add(other)
         order[module] = None
 
-    for driver in DISK_DRIVERS:
+    for driver in drivers:
         for module in needs:
             if module.endswith(f"/{driver}"):
                 add(module)

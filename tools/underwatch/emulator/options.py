@@ -9,7 +9,8 @@ from socket import socket as Socket  # noqa: N812
 
 from underwatch.emulator import scratch_disk
 from underwatch.emulator.gpt import SECTOR
-from underwatch.emulator.parts import STOCK_KERNELS, kernel_release
+from underwatch.emulator.hardware import Controller
+from underwatch.emulator.parts import GENERIC, KERNEL_PACKAGES, STOCK_KERNELS, kernel_release
 from underwatch.errors import UnderwatchError
 from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL, check_head_interval
 from underwatch.orders.services import (
@@ -31,6 +32,14 @@ SPARE_POOL = 96  # MiB, for the services and a checkpoint's disk writes.
 SMALL_POOL = 16
 BYTES_PER_BOOKKEEPING_BYTE = 64
 MAX_APPEND = 1500  # Linux takes 2,048 bytes in all.
+# Each emulator's controller and CPU.
+DEFAULTS = {"bochs": (Controller.IDE, "corei7_skylake_x"), "qemu": (Controller.AHCI, "max")}
+CHOICES = {
+    "emulator": tuple(DEFAULTS),
+    "controller": tuple(Controller),
+    "accel": ("tcg", "icount", "kvm"),
+    "iommu": ("intel", "amd"),
+}
 
 AnyPath = str | os.PathLike[str]
 Pairs = str | Mapping[AnyPath, object] | Iterable[str | tuple[AnyPath, object]]
@@ -58,7 +67,11 @@ class Options:
     inflation: bool = True
     cpus: int = 1
     memory: int = 512
-    cpu_model: str = "corei7_skylake_x"
+    emulator: str = "bochs"
+    controller: str | None = None
+    cpu_model: str | None = None
+    accel: str = "tcg"
+    iommu: str | None = None
     pool: int | None = None
     baud: int = MAX_BAUD
     kernel: AnyPath = DEFAULT_KERNEL
@@ -81,6 +94,10 @@ class Options:
     link_uart: bool = True
     network_card: bool = False
     cable: Socket | None = None
+    secure_boot: bool = False
+    variables: AnyPath | None = None
+    link_device: str | None = None
+    qemu_arguments: Sequence[str] = ()
 
 
 class Plan:
@@ -88,11 +105,20 @@ class Plan:
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        for name in CHOICES:
+            if (value := getattr(options, name)) != getattr(Options, name):
+                check_choice(name, value)
+        controller, cpu_model = DEFAULTS[options.emulator]
+        self.controller = Controller(options.controller or controller)
+        self.cpu_model = options.cpu_model or cpu_model
         self.has_agent = not (options.boot_disk or options.efi_program)
+        # QEMU's firmware needs no help from platform.efi, so it can be left to boot as it likes.
+        by_itself = options.emulator == "qemu" and options.native and not options.efi_before
+        self.boots_from_cd = bool(options.boot_disk) and not by_itself
         chosen = SERVICES | choose_services(options.enable, options.disable)
         self.services = [name for name, on in chosen.items() if on]
         self.packages = split_names(options.package)
-        self.kernel = _kernel(options.kernel)
+        self.kernel = _kernel(options.kernel, self.controller)
         copies = _pairs(options.copy, ":", "--copy", "HOST:GUEST")
         self.copies = [(Path(source).expanduser(), target) for source, target in copies]
         self.collections = _pairs(options.collect, ":", "--collect", "GUEST:HOST")
@@ -109,6 +135,7 @@ class Plan:
         )
         self._check_values()
         self._check_combinations()
+        self._check_emulator()
         self._check_inputs()
         self._check_outputs()
 
@@ -168,6 +195,21 @@ class Plan:
         if options.boot_disk and options.efi_program:
             raise UnderwatchError("boot_disk and efi_program both say what to boot: drop one")
 
+    def _check_emulator(self) -> None:
+        options = self.options
+        for_qemu = {
+            f"--controller {self.controller}": self.controller != Controller.IDE,
+            "--accel": options.accel != Options.accel,
+            "--iommu": options.iommu,
+            "secure_boot": options.secure_boot,
+            "variables": options.variables,
+            "link_device": options.link_device,
+            "qemu_arguments": options.qemu_arguments,
+        }
+        for name, given in for_qemu.items():
+            if given and options.emulator != "qemu":
+                raise UnderwatchError(f"Bochs does not offer {name}: add --emulator qemu")
+
     def _check_inputs(self) -> None:
         options = self.options
         for source, _ in self.copies:
@@ -215,6 +257,11 @@ class Plan:
                 raise UnderwatchError(f"--collect: cannot write {target}: check its folder")
 
 
+def check_choice(name: str, value: object) -> None:
+    if value not in CHOICES[name]:
+        raise UnderwatchError(f"--{name} is {value!r}: give {' or '.join(CHOICES[name])}")
+
+
 def _check_readable(path: Path, option: str) -> None:
     if not (os.access(path, os.R_OK) and path.is_file()):
         raise UnderwatchError(f"{option}: {path} is no readable file: check the path")
@@ -232,8 +279,10 @@ def _pairs(given: Pairs, separator: str, option: str, form: str) -> list[tuple[s
     return pairs
 
 
-def _kernel(given: AnyPath) -> str | Path:
-    if str(given) in STOCK_KERNELS:
+def _kernel(given: AnyPath, controller: Controller) -> str | Path:
+    if controller == Controller.AHCI and given in STOCK_KERNELS:
+        return f"{given}{GENERIC}"  # The cloud kernels have no driver for it.
+    if str(given) in KERNEL_PACKAGES:
         return str(given)
     if not (os.access(given, os.R_OK) and Path(given).is_file()):
         raise UnderwatchError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import lzma
+import re
 import shutil
 import struct
 from collections.abc import Sequence
@@ -12,7 +13,17 @@ from underwatch.emulator import debian, host
 from underwatch.emulator.cache import Progress, cached
 from underwatch.errors import UnderwatchError
 
+GENERIC = "-generic"
 STOCK_KERNELS = {"6.1": "linux-image-cloud-amd64", "6.12": "linux-image-6.12-cloud-amd64"}
+KERNEL_PACKAGES = STOCK_KERNELS | {
+    version + GENERIC: package.replace("-cloud", "") for version, package in STOCK_KERNELS.items()
+}
+# Most of a generic kernel's modules are for devices that no emulated machine has, and each would
+# be copied at every boot.
+WANTED_DRIVERS = (
+    *("acpi", "ata", "base", "block", "cdrom", "char", "md", "nvme", "pci"),
+    *("net/*.ko*", "net/ethernet/intel/e1000", "scsi/*.ko*"),
+)
 
 # Links that the packages' scripts would have made.
 ALTERNATIVES = {"cc": "gcc", "c++": "g++"}
@@ -28,11 +39,13 @@ class Kernel(NamedTuple):
     """A tree for the guest's root that holds the kernel's modules, if it has any."""
 
 
-def firmware(progress: Progress) -> Path:
+def firmware(progress: Progress, name: str = "ovmf/OVMF.fd") -> Path:
+    """A file of Debian's OVMF package, by its path in /usr/share."""
+
     def fill(tree: Path) -> None:
         debian.unpack_alone("ovmf", tree)
 
-    return cached("ovmf", "fetching the firmware", fill, progress) / "usr/share/ovmf/OVMF.fd"
+    return cached("ovmf", "fetching the firmware", fill, progress) / "usr/share" / name
 
 
 def busybox(progress: Progress) -> Path:
@@ -67,7 +80,9 @@ def kernel(choice: str | Path, progress: Progress) -> Kernel:
         return Kernel(choice, _modules_for(choice, progress))
 
     def fill(tree: Path) -> None:
-        debian.unpack_kernel(STOCK_KERNELS[choice], tree)
+        debian.unpack_kernel(KERNEL_PACKAGES[choice], tree)
+        if choice.endswith(GENERIC):
+            _prune_drivers(tree)
         _index_modules(tree, progress)
 
     tree = cached(f"linux-{choice}", f"fetching Linux {choice}", fill, progress)
@@ -93,12 +108,23 @@ def _modules_for(image: Path, progress: Progress) -> Path | None:
     for root in (image.parent.parent, image.parent):
         if (modules := root / "lib/modules" / release / "kernel").is_dir():
             return _import_modules(image, modules.parent, progress)
-    for version in STOCK_KERNELS:
-        if release.startswith(f"{version}.") and release.endswith("-cloud-amd64"):
+    if found := re.fullmatch(r"(\d+\.\d+)\..*?(-cloud)?-amd64", release):
+        version = found[1] + ("" if found[2] else GENERIC)
+        if version in KERNEL_PACKAGES:
             stock = kernel(version, progress)
             if kernel_release(stock.image) == release:
                 return stock.layer
     return None
+
+
+def _prune_drivers(tree: Path) -> None:
+    (modules,) = tree.glob("lib/modules/*/kernel")
+    shutil.rmtree(modules / "sound")
+    drivers = modules / "drivers"
+    wanted = {path for pattern in WANTED_DRIVERS for path in drivers.glob(pattern)}
+    for module in list(drivers.rglob("*.ko*")):
+        if wanted.isdisjoint([module, *module.parents]):
+            module.unlink()
 
 
 def _import_modules(image: Path, modules: Path, progress: Progress) -> Path:

@@ -120,6 +120,7 @@ def _options(plan: Plan) -> Record:
     }
     given |= {"copy": plan.copies, "collect": plan.collections, "setting": plan.settings}
     given |= {"package": plan.packages, "pool": plan.pool}
+    given |= {"controller": plan.controller, "cpu_model": plan.cpu_model}
     given |= {name: "(withheld)" for name in SECRETS if given[name]}
     return {name: _plain(value) for name, value in given.items()}
 

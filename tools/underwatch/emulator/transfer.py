@@ -24,7 +24,7 @@ from underwatch.text import printable
 SEND_SCRIPT = """
 set -e
 mode=$(stat -L -c %f -- "$1")
-exec 3> /dev/sda3
+exec 3> "$2"
 if [ -d "$1" ]; then tar -C "$1" -cf - .; else cat -- "$1"; fi >&3
 read _ size < /proc/$$/fdinfo/3
 echo $mode $size
@@ -59,10 +59,12 @@ class _Window(io.RawIOBase):
 
 
 class Transfer:
-    def __init__(self, agent: Agent, disk: BinaryIO, partition: Extent) -> None:
+    def __init__(self, agent: Agent, disk: BinaryIO, partition: Extent, device: str) -> None:
+        """`device` is the guest's name for the partition."""
         self.on_collected: Callable[[dict[str, Path]], object] = lambda files: None
         """Takes the guest's paths, and where each file now is."""
         self._agent, self._disk, self._partition = agent, disk, partition
+        self._device = device
         self._busy = threading.Lock()
 
     def read_file(self, source: str, timeout: float | None) -> bytes:
@@ -97,7 +99,8 @@ class Transfer:
                 ) from None
 
     def _send(self, source: str, timeout: float | None) -> tuple[int, _Window]:
-        result = self._agent.run(["/bin/busybox", "sh", "-c", SEND_SCRIPT, "sh", source], timeout)
+        command = ["/bin/busybox", "sh", "-c", SEND_SCRIPT, "sh", source, self._device]
+        result = self._agent.run(command, timeout)
         reply = re.fullmatch(rb"([0-9a-f]{1,4}) (\d{1,15})\n", result.stdout)
         if result.status != 0 or not reply or int(reply[2]) > self._partition.size:
             reason = result.stderr[-200:].decode(errors="replace").strip().rpartition(": ")[2]

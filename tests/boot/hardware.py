@@ -1,0 +1,35 @@
+"""The machine that the boot tests run on, which pytest's --emulator and --controller choose."""
+
+from underwatch.emulator.options import Options, Plan
+
+# Tests name Bochs' models. The default has 4-level paging, and the other 5-level.
+QEMU_MODELS = {None: "max,la57=off", "corei7_skylake_x": "max,la57=off", "sapphire_rapids": "max"}
+
+chosen = {}
+"""Keywords of `Machine`. It is filled before any test module is imported."""
+
+
+def adapted_options(**options):
+    """A test that names an emulator gets just what it asks for."""
+    if "emulator" in options or not is_qemu():
+        return Options(**options)
+    model = options.get("cpu_model")
+    return Options(**chosen | options | {"cpu_model": QEMU_MODELS.get(model, model)})
+
+
+def is_qemu():
+    return chosen.get("emulator") == "qemu"
+
+
+def controller():
+    return Plan(Options(**chosen)).controller
+
+
+def device(disk, partition=None):
+    """The guest's name for a disk, counted from 0, or for a partition of it."""
+    return controller().device(disk, partition)
+
+
+def run_arguments():
+    """The same choice, for `underwatch run`."""
+    return [f"--{name}={value}" for name, value in chosen.items()]
