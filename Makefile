@@ -14,6 +14,7 @@ VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' tools/underwatch/vers
 # Each part adds to these.
 PACKAGE_DATA :=   # files under $(DATA), which ship in the Python package
 TEST_PROGRAMS :=  # what the tests and benchmarks need built
+FULL_PROGRAMS :=  # the same for `test-full` alone
 GENERATED :=      # headers that must exist before anything is compiled or linted
 
 include mk/common.mk
@@ -40,7 +41,7 @@ demo: setup
 test: setup lint unit-test $(TEST_PROGRAMS)
 	$(PYTEST) -m "not full" --hypothesis-seed=0
 
-test-full: setup lint unit-test $(TEST_PROGRAMS)
+test-full: setup lint unit-test $(TEST_PROGRAMS) $(FULL_PROGRAMS) | full-packages
 	$(PYTEST)
 
 bench: setup $(TEST_PROGRAMS)

@@ -63,6 +63,7 @@ typedef struct {
     UwU64 tsc_hz;
     UwU64 unix_time; // By the firmware's clock; 0 if unknown.
     UwU64 boot_id;
+    UwU64 acpi_root; // The XSDT's address; 0 if there is none.
     UwPower power;
     UwTimers timers;
     UwU32 io_apics[UW_MAX_IO_APICS]; // Their addresses, and then zeros.

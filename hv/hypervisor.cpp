@@ -100,6 +100,8 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
       memory(map, watches), self_guard(reporter),
       cpuid(backend().withheld_features(), boot.os_microcode == 0), hypercalls(clock),
       microcode(host_space, memory), power(*this), ports(backend()),
+      mmio(watches, memory, reporter,
+           [](CpuId id) -> Vcpu& { return instance().cpus[id]->vcpu(); }),
       disks([](Ticks time) { Cpu::current().look_by(time); }), ide(disks, ports),
       pci_guard(reporter, ide, map, uart.ports()), timers(boot.timers),
       pause(doorbells, timers, reporter, clock), cpus(pool.make_array<Cpu*>(boot.cpus)),
@@ -109,7 +111,7 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
 bool Hypervisor::prepare() {
     install_trap_handlers();
     if (!host_space.map_all(map) || !watches.map_all_memory() ||
-        !self_guard.protect(watches, map) || !timers.prepare(host_space, map) ||
+        !self_guard.protect(watches, map) || !mmio.prepare() || !timers.prepare(host_space, map) ||
         !interrupts.prepare(host_space, map, boot.io_apics) ||
         !ide.prepare(pool, memory, reporter, clock)) {
         return false;

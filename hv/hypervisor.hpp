@@ -5,6 +5,7 @@
 #include "hv/cpu/cpu.hpp"
 #include "hv/cpu/pause.hpp"
 #include "hv/devices/interrupt_controllers.hpp"
+#include "hv/devices/mmio.hpp"
 #include "hv/devices/pci_guard.hpp"
 #include "hv/devices/power.hpp"
 #include "hv/devices/uart.hpp"
@@ -71,6 +72,7 @@ public:
     Microcode microcode;
     Power power;
     Ports ports;
+    Mmio mmio;
     disk::Disks disks;
     disk::Ide ide;
     PciGuard pci_guard;

@@ -7,15 +7,18 @@ RUN_PACKAGES := python3-venv:python3 patch:patch e2fsprogs:mke2fs mtools:mcopy
 TEST_PACKAGES := clang-format-16:clang-format-16 clang-tidy-16:clang-tidy-16 git:git \
     libgtest-dev:/usr/include/gtest/gtest.h gdb:gdb fuse3:fusermount3 chromium:chromium \
     fonts-dejavu-core:/usr/share/fonts/truetype/dejavu systemd:systemd-analyze openssl:openssl
+FULL_PACKAGES :=
 
 # In a chain, since apt takes one caller at a time.
-.PHONY: build-packages run-packages test-packages
+.PHONY: build-packages run-packages test-packages full-packages
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
 run-packages: build-packages
 	@scripts/install-packages $(RUN_PACKAGES)
 test-packages: run-packages
 	@scripts/install-packages $(TEST_PACKAGES)
+full-packages: test-packages
+	@scripts/install-packages $(FULL_PACKAGES)
 
 # Starts a recipe: names the step and makes the target's folder.
 step = @printf '  %-8s %s\n' $(1) $@; mkdir -p $(@D)

@@ -4,6 +4,7 @@
 **/
 #include "Loader.h"
 
+#include <Guid/Acpi.h>
 #include <IndustryStandard/Acpi.h>
 #include <IndustryStandard/HighPrecisionEventTimerTable.h>
 #include <Library/UefiLib.h>
@@ -66,6 +67,12 @@ STATIC BOOLEAN FindOffState(IN CONST CHAR8* Name, IN OUT UwPower* Power) {
 
 STATIC CONST EFI_ACPI_2_0_FIXED_ACPI_DESCRIPTION_TABLE* FindFadt(VOID) {
     return (VOID*)EfiLocateFirstAcpiTable(EFI_ACPI_2_0_FIXED_ACPI_DESCRIPTION_TABLE_SIGNATURE);
+}
+
+UINT64 FindAcpiRoot(VOID) {
+    EFI_ACPI_2_0_ROOT_SYSTEM_DESCRIPTION_POINTER* Pointer = NULL;
+    CONST EFI_STATUS Status = EfiGetSystemConfigurationTable(&gEfiAcpiTableGuid, (VOID**)&Pointer);
+    return EFI_ERROR(Status) ? 0 : Pointer->XsdtAddress;
 }
 
 VOID DescribeTimers(OUT UwTimers* Timers) {

@@ -116,6 +116,7 @@ REFUSAL OnEveryCpu(IN CPU_STEP Step, OUT UINT32* Done);
 REFUSAL DescribeMemory(IN UINT32 PoolMib, IN OUT UwBootInfo* Info);
 VOID FreeAnnexes(IN OUT UwBootInfo* Info);
 
+UINT64 FindAcpiRoot(VOID);
 VOID DescribePower(OUT UwPower* Power);
 VOID DescribeTimers(OUT UwTimers* Timers);
 VOID DescribeIoApics(IN OUT UwBootInfo* Info);

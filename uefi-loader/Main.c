@@ -89,6 +89,7 @@ STATIC REFUSAL Survey(IN CONST IMAGE* Image) {
     Refusal = Refusal != NULL ? Refusal : DescribeMemory(mSettings.PoolMib, &mInfo);
     Refusal = Refusal != NULL ? Refusal : DescribeTime(&mInfo);
     if (Refusal == NULL) {
+        mInfo.acpi_root = FindAcpiRoot();
         DescribePower(&mInfo.power);
         DescribeIoApics(&mInfo);
         DescribeTimers(&mInfo.timers);

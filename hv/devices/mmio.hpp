@@ -1,0 +1,56 @@
+// The few pages of device registers that the guest does not reach directly.
+#pragma once
+
+#include "hv/cpu/vcpu.hpp"
+#include "hv/report/reporter.hpp"
+
+namespace uw {
+
+// An access has a physical address and 1, 2, 4 or 8 bytes. It lies in one page, but may be
+// unaligned. No lock is held, so a call may still arrive just after the trap was lifted.
+class MmioDevice {
+public:
+    virtual u64 read(CpuId cpu, Range access) = 0;
+    virtual void write(CpuId cpu, Range access, u64 value) = 0;
+
+protected:
+    ~MmioDevice() = default;
+};
+
+class Mmio final : PageWatcher {
+public:
+    using VcpuOf = Vcpu& (*)(CpuId);
+
+    Mmio(PageWatches& watches, const GuestMemory& memory, Reporter& reporter, VcpuOf vcpu_of)
+        : watches_(watches), memory_(memory), reporter_(reporter), vcpu_of_(vcpu_of) {}
+
+    [[nodiscard]] bool prepare();
+
+    // Whole pages, for `Access::write` or `Access::all`. False if another device has one of them,
+    // or if memory ran out.
+    [[nodiscard]] bool trap(MmioDevice& device, Range pages, Access access);
+
+    // With the same range.
+    void untrap(MmioDevice& device, Range pages);
+
+private:
+    struct Trap {
+        MmioDevice* device;
+        Range pages;
+        PageWatches::Watch watch;
+    };
+
+    Verdict before_access(CpuId cpu, Physical address, Access access, Origin origin) override;
+    MmioDevice* device_at(Physical address);
+
+    PageWatches& watches_;
+    const GuestMemory& memory_;
+    Reporter& reporter_;
+    VcpuOf vcpu_of_;
+    PageWatches::Watch on_writes_{};
+    PageWatches::Watch on_all_{};
+    Spinlock lock_;
+    StaticVector<Trap, 128> traps_;
+};
+
+} // namespace uw
