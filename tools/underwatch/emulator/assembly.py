@@ -68,7 +68,8 @@ class Assembly:
     ) -> None:
         options = plan.options
         self._monitor, self._resources = monitor, resources
-        disks = [self._claim(Path(disk)) for disk in (options.boot_disk, options.disk) if disk]
+        images = [Path(disk) for disk in (options.boot_disk, options.disk) if disk]
+        disks = [self._claim(image, options.keep_writes) for image in images]
         emulator = _prepare_emulator(options, progress)
         emulator.check_cpu_model(plan.cpu_model)
         if options.scratch:
@@ -131,9 +132,9 @@ class Assembly:
         if monitor.linger(lambda: observer.console, min(FIRMWARE_PATIENCE, options.timeout or 1e9)):
             remove_folder()
 
-    def _claim(self, image: Path) -> Disk:
+    def _claim(self, image: Path, keep_writes: bool = True) -> Disk:
         """Two machines that wrote to one disk would ruin it."""
-        writable = os.access(image, os.W_OK)
+        writable = keep_writes and os.access(image, os.W_OK)
         file = self._resources.enter_context(image.open("rb"))
         try:
             fcntl.flock(file, (fcntl.LOCK_EX if writable else fcntl.LOCK_SH) | fcntl.LOCK_NB)

@@ -35,7 +35,11 @@ def build(
     files: Files
     if options.boot_disk:
         # Told to start itself, platform.efi looks for that path on the other disks.
-        files, loader, arguments = {}, FALLBACK_LOADER, "" if options.native else FALLBACK_LOADER
+        theirs = options.boot_loader or FALLBACK_LOADER
+        files, (loader, arguments) = (
+            {},
+            (theirs, "") if options.native else (FALLBACK_LOADER, theirs),
+        )
     elif options.efi_program:
         loader, arguments = r"\program.efi", options.append
         files = {loader: Path(options.efi_program)}

@@ -82,6 +82,8 @@ class Options:
     disk: AnyPath | None = None
     scratch: AnyPath | None = None
     boot_disk: AnyPath | None = None
+    boot_loader: str | None = None
+    keep_writes: bool = True
     native: bool = False
     timeout: float | None = None
     setting: Pairs = ()
@@ -113,7 +115,8 @@ class Plan:
         self.cpu_model = options.cpu_model or cpu_model
         self.has_agent = not (options.boot_disk or options.efi_program)
         # QEMU's firmware needs no help from platform.efi, so it can be left to boot as it likes.
-        by_itself = options.emulator == "qemu" and options.native and not options.efi_before
+        needs_help = options.efi_before or options.boot_loader or not options.native
+        by_itself = options.emulator == "qemu" and not needs_help
         self.boots_from_cd = bool(options.boot_disk) and not by_itself
         chosen = SERVICES | choose_services(options.enable, options.disable)
         self.services = [name for name, on in chosen.items() if on]
@@ -192,6 +195,12 @@ class Plan:
                 raise UnderwatchError(f"{name} needs the default guest: drop it, or --boot-disk")
         if self.policy and (options.native or options.cable):
             raise UnderwatchError("--policy and --trace need the hypervisor's link: drop --native")
+        if options.boot_loader and not options.boot_disk:
+            raise UnderwatchError("boot_loader names a file on boot_disk: give that too")
+        if options.boot_loader and not re.fullmatch(r"\\[!-~]+", options.boot_loader):
+            raise UnderwatchError(
+                f"boot_loader is {options.boot_loader!r}: give a path that starts with \\"
+            )
         if options.boot_disk and options.efi_program:
             raise UnderwatchError("boot_disk and efi_program both say what to boot: drop one")
 
