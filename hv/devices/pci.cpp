@@ -6,10 +6,15 @@ namespace uw::pci {
 namespace {
 
 constexpr u16 no_vendor = 0xffff;
-constexpr u8 header_register = 0x0c;
 constexpr u32 several_functions = bit(23);
 
 } // namespace
+
+std::array<char, 7> name_of(u32 address) {
+    const auto digit = [&](BitField field) { return "0123456789abcdef"[field.get(address)]; };
+    return {digit({20, 4}), digit({16, 4}), ':', digit({15, 1}), digit({11, 4}), '.',
+            digit({8, 3})};
+}
 
 u32 PortFunction::read(u8 offset) {
     select(offset);

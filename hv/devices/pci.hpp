@@ -3,6 +3,8 @@
 
 #include "hv/base/address.hpp"
 
+#include <array>
+
 namespace uw::pci {
 
 inline constexpr Range address_ports{0xcf8, 4};
@@ -13,12 +15,26 @@ inline constexpr u32 address_enabled = bit(31);
 inline constexpr u32 address_function = 0x00ff'ff00;
 inline constexpr u32 address_register = 0xfc;
 
+// Those of a function's address. The ports reach only segment 0.
+inline constexpr BitField requester{8, 16}; // How the function signs its own accesses.
+inline constexpr BitField bus{16, 8};
+inline constexpr BitField segment{24, 8};
+
+// As lspci has it: "00:1f.2".
+std::array<char, 7> name_of(u32 address);
+
 inline constexpr u8 identity_register = 0x00;
 inline constexpr u8 command_register = 0x04;
 inline constexpr unsigned command_size = 2; // The status follows, and writing that clears it.
+inline constexpr u32 decode_ports = bit(0);
+inline constexpr u32 decode_memory = bit(1);
 inline constexpr u32 bus_master = bit(2);
 inline constexpr u8 class_register = 0x08;
 inline constexpr BitField base_class{24, 8};
+inline constexpr BitField full_class{16, 16};
+inline constexpr u8 header_register = 0x0c;
+inline constexpr BitField header_type{16, 7};
+inline constexpr u64 bridge_header = 1;
 inline constexpr u8 first_bar = 0x10;
 
 // One function's configuration space. An access does not cross a 32-bit register.

@@ -1,7 +1,5 @@
 #include "hv/devices/pci_bars.hpp"
 
-#include "hv/base/static_vector.hpp"
-
 #include <algorithm>
 
 namespace uw {
@@ -9,12 +7,8 @@ namespace {
 
 constexpr unsigned register_size = 4;
 
-using pci::command_register, pci::command_size;
-constexpr u32 decode_ports = bit(0);
-constexpr u32 decode_memory = bit(1);
-
-constexpr u8 header_register = 0x0c;
-constexpr BitField header_type{16, 7};
+using pci::command_register, pci::command_size, pci::decode_memory, pci::decode_ports,
+    pci::header_register, pci::header_type;
 
 struct Header {
     u8 bars_end;
@@ -91,13 +85,20 @@ Range claim_of(pci::Function& function, const Bar& bar, u64 value) {
 
 } // namespace
 
+// Registers lie near 4 GiB, where a large BAR passes as it is sized, with its decoding off.
+bool PciBarRules::is_protected(Range addresses, bool decodes) const {
+    const auto is_covered = [&](Range each) { return each.overlaps(addresses); };
+    return memory_.is_ours(addresses) || (decodes && std::ranges::any_of(registers_, is_covered));
+}
+
 bool PciBarRules::write(pci::Function& function, u8 offset, u32 value, unsigned size) const {
+    const u32 command = function.read(command_register);
+    const bool decodes = ((offset == command_register ? value : command) & decode_memory) != 0;
     const auto intrudes = [&](const Bar& bar, u64 contents) {
         const Range claim = claim_of(function, bar, contents);
-        return bar.decode == decode_ports ? ports_.overlaps(claim) : memory_.is_ours(claim);
+        return bar.decode == decode_ports ? ports_.overlaps(claim) : is_protected(claim, decodes);
     };
     const auto bars = bars_of(function);
-    const u32 command = function.read(command_register);
 
     if (offset == command_register) {
         const u32 switched_on = value & ~command;

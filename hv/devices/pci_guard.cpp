@@ -1,5 +1,6 @@
 #include "hv/devices/pci_guard.hpp"
 
+#include "hv/devices/pci_bridges.hpp"
 #include "hv/x86/instructions.hpp"
 
 namespace uw {
@@ -8,6 +9,14 @@ namespace {
 using namespace pci;
 
 constexpr Range all_ports{address_ports.start, address_ports.size + data_ports.size};
+
+constexpr u8 status_register = command_register + command_size;
+constexpr u32 signalled_abort = bit(11);
+
+// Intel's host bridges have ECAM's address here, as PCIEXBAR.
+constexpr u32 host_bridge = 0;
+constexpr Range window_registers{0x60, 8};
+constexpr u64 window_address = ~low_bits(26);
 
 } // namespace
 
@@ -23,15 +32,26 @@ std::optional<u32> PciGuard::read(CpuId, Port port) {
     }
     const Locked locked(lock_);
     const u32 value = x86::in(port.number, port.size);
-    if (is_withholding_ && port.number == data_ports.start) [[unlikely]] {
-        const u32 address = x86::in(address_ports.start, address_ports.size);
-        const Function* function = withheld_at(address & address_function);
-        if ((address & ~address_function) == (address_enabled | command_register) &&
-            function != nullptr && function != &stranger_ && function->wants_bus) {
-            return value | bus_master;
-        }
+    if (!data_ports.overlaps(port.range()) || (!is_withholding_ && hidden_.empty())) {
+        return value;
     }
-    return value;
+    const u32 address = x86::in(address_ports.start, address_ports.size);
+    if ((address & address_enabled) != 0 && is_hidden(address & address_function)) {
+        return low_bits(8 * port.size);
+    }
+    const bool is_command = port.number == data_ports.start &&
+                            (address & ~address_function) == (address_enabled | command_register);
+    return value | (is_command ? bits_withheld_from(address & address_function) : 0);
+}
+
+u32 PciGuard::withheld_bits(u32 address) {
+    const Locked locked(lock_);
+    return bits_withheld_from(address);
+}
+
+u32 PciGuard::bits_withheld_from(u32 address) {
+    const Function* function = withheld_at(address);
+    return function != nullptr && function != &stranger_ && function->wants_bus ? bus_master : 0;
 }
 
 bool PciGuard::write(CpuId cpu, Port port, u32 value) {
@@ -55,12 +75,40 @@ void PciGuard::write_data(CpuId cpu, Port port, u32 value) {
     }
     PortFunction function(address);
     const u8 offset = (address & address_register) + (port.number - data_ports.start);
-    if (!configure(function, {offset, port.size, value})) {
-        reporter_.alert(cpu, AlertKind::device_overlap,
-                        "the guest tried to move a PCI device over the hypervisor's memory or port",
-                        (address & address_function) | offset);
-    }
+    write_for_guest(cpu, function, {offset, port.size, value});
     x86::out(address_ports.start, address, address_ports.size);
+}
+
+void PciGuard::write(CpuId cpu, pci::Function& function, Change change) {
+    borrow_ports([&](u32) { write_for_guest(cpu, function, change); }); // A mediator may use them.
+}
+
+void PciGuard::write_for_guest(CpuId cpu, pci::Function& function, Change change) {
+    if (is_hidden(function.address())) {
+        return;
+    }
+    for (const u32 address : hidden_) {
+        change = without_cutting_off(function, change, address);
+    }
+    const auto refuse = [&](std::string_view detail) {
+        reporter_.alert(cpu, AlertKind::device_overlap, detail, function.address() | change.offset);
+    };
+    if (takes_away(function, change)) {
+        refuse("the guest tried to move a PCI bus or window that the hypervisor depends on");
+    } else if (!configure(function, change)) {
+        refuse("the guest tried to move a PCI device over the hypervisor's memory or port");
+    }
+}
+
+bool PciGuard::takes_away(pci::Function& function, Change change) const {
+    if (holds_window_ && function.address() == host_bridge &&
+        window_registers.contains(change.offset)) {
+        const u8 offset = change.offset & address_register;
+        const u32 contents = function.read(offset);
+        return change.applied_to(offset, contents) != contents;
+    }
+    const auto is_rerouted = [&](u32 address) { return reroutes(function, change, address); };
+    return std::ranges::any_of(pinned_, is_rerouted) || std::ranges::any_of(hidden_, is_rerouted);
 }
 
 bool PciGuard::configure(pci::Function& function, Change change) {
@@ -93,13 +141,46 @@ void PciGuard::borrow_ports(Work work) {
     x86::out(address_ports.start, address, address_ports.size);
 }
 
+void PciGuard::pin_mediated(const disk::Disks& disks) {
+    for_each_function([&](pci::Function& function) {
+        if (disks.is_mediated(function.address())) {
+            pinned_.push_back(function.address());
+        }
+    });
+}
+
+void PciGuard::hide(u32 address) {
+    hidden_.push_back(address);
+}
+
+void PciGuard::hold_window_at(u64 origin) {
+    PortFunction bridge(host_bridge);
+    const u64 upper = bridge.read(window_registers.start + sizeof(u32));
+    holds_window_ |=
+        ((upper << 32 | bridge.read(window_registers.start)) & window_address) == origin;
+}
+
+bool PciGuard::take_abort(u32 address) {
+    bool has_aborted = false;
+    borrow_ports([&](u32) {
+        PortFunction function(address);
+        has_aborted = (function.read(command_register) >> 8 * command_size & signalled_abort) != 0;
+        if (has_aborted) {
+            function.write(status_register, signalled_abort, sizeof(u16));
+        }
+    });
+    return has_aborted;
+}
+
 void PciGuard::survey() {
     borrow_ports([&](u32) {
         functions_.clear();
         for_each_function([&](pci::Function& function) {
             const u8 kind = base_class.get(function.read(class_register));
-            functions_.push_back(
-                {function.address(), function.read(identity_register), kind, false});
+            if (!is_hidden(function.address())) {
+                functions_.push_back(
+                    {function.address(), function.read(identity_register), kind, false});
+            }
         });
     });
 }

@@ -1,6 +1,6 @@
-// Applies PciBarRules to the configuration ports, and can keep functions from mastering the bus.
-// The address and the data are written separately, and checking a write moves the address, so every
-// access to either goes through one lock.
+// Applies the rules for BARs and bridges to the guest's configuration writes, hides functions, and
+// can keep them from mastering the bus. At the ports the address and the data are written
+// separately, and checking a write moves the address, so every access goes through one lock.
 #pragma once
 
 #include "hv/devices/pci_bars.hpp"
@@ -15,6 +15,8 @@ namespace uw {
 class PciGuard final : public PortDevice {
 public:
     static constexpr size_t max_functions = 256;
+    static constexpr size_t max_pinned = 32;
+    static constexpr size_t max_hidden = 72;
 
     struct Function {
         u32 address;
@@ -39,6 +41,23 @@ public:
     PciGuard(Reporter& reporter, disk::Ide& ide, const MemoryMap& memory, Range ports)
         : reporter_(reporter), ide_(ide), rules_(memory, ports) {}
 
+    // These are for the time before the guest starts.
+    void pin_mediated(const disk::Disks& disks); // They keep their addresses for good.
+    void hide(u32 address); // So does this one, whose place looks empty and stays reachable.
+    void keep_clear(Range registers) { rules_.keep_clear(registers); }
+    void hold_window_at(u64 origin); // Keeps the chipset from moving ECAM, if it could.
+
+    std::span<const u32> pinned() const { return {pinned_.begin(), pinned_.size()}; }
+    bool is_hidden(u32 address) const { return std::ranges::count(hidden_, address) != 0; }
+
+    // Whether the function has aborted another's access since the last call.
+    bool take_abort(u32 address);
+
+    // For accesses that do not come through the ports. The guest sees these bits set in the
+    // function's command register, though they are not.
+    u32 withheld_bits(u32 address);
+    void write(CpuId cpu, pci::Function& function, pci::Change change);
+
     // These are for times when no CPU runs the guest. The rest need `survey`, which takes long.
     void survey();
     void save(State& state);
@@ -59,6 +78,9 @@ private:
     template <class Work>
     void borrow_ports(Work work);
     void write_data(CpuId cpu, Port port, u32 value);
+    void write_for_guest(CpuId cpu, pci::Function& function, pci::Change change);
+    bool takes_away(pci::Function& function, pci::Change change) const;
+    u32 bits_withheld_from(u32 address);
     bool configure(pci::Function& function, pci::Change change);
     Function* withheld_at(u32 address);
 
@@ -66,6 +88,9 @@ private:
     Reporter& reporter_;
     disk::Ide& ide_;
     PciBarRules rules_;
+    StaticVector<u32, max_pinned> pinned_;
+    StaticVector<u32, max_hidden> hidden_;
+    bool holds_window_ = false;
     StaticVector<Function, max_functions> functions_;
     Function stranger_{}; // Stands for all that are not listed.
     Set withheld_;

@@ -36,9 +36,18 @@ struct PciBars : testing::Test, pci::Function {
     }
 
     bool guest_writes(u8 offset, u32 value, unsigned size = 4) {
-        return PciBarRules({{}, our_memory}, our_ports).write(*this, offset, value, size);
+        PciBarRules rules({{}, our_memory}, our_ports);
+        rules.keep_clear({0xfed9'0000, page_size});
+        return rules.write(*this, offset, value, size);
     }
 };
+
+TEST_F(PciBars, OneMayPassOverProtectedRegistersOnlyWhileItDoesNotDecode) {
+    EXPECT_FALSE(guest_writes(0x14, 0xfe00'0000));
+    EXPECT_TRUE(guest_writes(0x04, 0, 2));
+    EXPECT_TRUE(guest_writes(0x14, 0xfe00'0000));
+    EXPECT_FALSE(guest_writes(0x04, 2, 2));
+}
 
 TEST_F(PciBars, SizingAndHarmlessMovesWork) {
     EXPECT_TRUE(guest_writes(0x14, 0xffff'ffff));
