@@ -3,7 +3,9 @@
 **/
 #include "Kernel.h"
 
+#include <IndustryStandard/Acpi.h>
 #include <Library/UefiBootServicesTableLib.h>
+#include <Library/UefiLib.h>
 #include <Protocol/LoadedImage.h>
 
 #define ARENA_PAGES 256
@@ -12,6 +14,7 @@
 #define REAL_MODE_RAM_END 0xa0000
 
 MEMORY_MAP gMap;
+UINTN gAcpiPorts;
 EFI_PHYSICAL_ADDRESS gLowPage = REAL_MODE_RAM_END - 1;
 
 STATIC EFI_PHYSICAL_ADDRESS mArena = MAX_UINT32;
@@ -39,6 +42,10 @@ BOOLEAN IsOurs(IN UINT64 Address) {
 }
 
 EFI_STATUS LeaveFirmware(VOID) {
+    CONST EFI_ACPI_2_0_FIXED_ACPI_DESCRIPTION_TABLE* Fadt =
+        (VOID*)EfiLocateFirstAcpiTable(EFI_ACPI_2_0_FIXED_ACPI_DESCRIPTION_TABLE_SIGNATURE);
+    gAcpiPorts = Fadt->Pm1aEvtBlk;
+
     EFI_LOADED_IMAGE_PROTOCOL* Image = NULL;
     if (EFI_ERROR(
             gBS->HandleProtocol(gImageHandle, &gEfiLoadedImageProtocolGuid, (VOID**)&Image)) ||

@@ -85,9 +85,11 @@
 #define PCI_DATA_PORT 0xcfc
 #define RESET_PORT 0xcf9
 #define RESET_HARD 0x06
-#define PM1_STATUS_PORT 0xb000
+
+extern UINTN gAcpiPorts; // From the FADT, since the emulators differ.
+#define PM1_STATUS_PORT gAcpiPorts
 #define PM1_WAKE_STATUS BIT15
-#define PM1_CONTROL_PORT 0xb004
+#define PM1_CONTROL_PORT (gAcpiPorts + 4)
 #define PM1_POWER_OFF BIT13
 #define PM1_SUSPEND (BIT13 | BIT10)
-#define PM_TIMER_PORT 0xb008
+#define PM_TIMER_PORT (gAcpiPorts + 8)
