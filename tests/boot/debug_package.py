@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tests.boot.hardware import stock_kernel
 from underwatch.emulator import debian, host, parts
 from underwatch.emulator.cache import Scratch, cached
 
@@ -10,8 +11,8 @@ EXTRACT = 'dpkg-deb --fsys-tarfile "$0" | tar --extract --occurrence --to-stdout
 
 
 def vmlinux_with_dwarf(kernel: str) -> Path:
-    """For the release that `parts.kernel` gives, which need not be Debian's newest."""
-    release = parts.kernel_release(parts.kernel(kernel, print).image)
+    """For the release that the machine boots, which need not be Debian's newest."""
+    release = parts.kernel_release(stock_kernel(kernel).image)
     package = f"linux-image-{release}-dbg"
 
     def download(apt: debian._Apt) -> None:

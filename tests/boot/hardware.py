@@ -1,5 +1,7 @@
 """The machine that the boot tests run on, which pytest's --emulator and --controller choose."""
 
+from underwatch.emulator import parts
+from underwatch.emulator.hardware import Controller
 from underwatch.emulator.options import Options, Plan
 
 # Tests name Bochs' models. The default has 4-level paging, and the other 5-level.
@@ -14,6 +16,10 @@ def adapted_options(**options):
     if "emulator" in options or not is_qemu():
         return Options(**options)
     model = options.get("cpu_model")
+    arguments = options.get("append", "")
+    is_linux = not (options.get("efi_program") or options.get("boot_disk"))
+    if is_linux and model != "sapphire_rapids" and "pti=" not in arguments:
+        options["append"] = f"pti=on {arguments}"  # Linux does so by itself on Bochs' default.
     return Options(**chosen | options | {"cpu_model": QEMU_MODELS.get(model, model)})
 
 
@@ -28,6 +34,16 @@ def controller():
 def device(disk, partition=None):
     """The guest's name for a disk, counted from 0, or for a partition of it."""
     return controller().device(disk, partition)
+
+
+def disk_number(disk):
+    """As the events have it. On IDE the second place is the CD's."""
+    return disk + 1 if disk and controller() == Controller.IDE else disk
+
+
+def stock_kernel(version):
+    """The one that a machine boots for this version."""
+    return parts.kernel(Plan(Options(**chosen, kernel=version)).kernel, print)
 
 
 def run_arguments():

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from tests.boot.disk.images import MIB, SECTOR, Partition, make_file_system, tool
 from tests.boot.guest import machine_with_programs, of_type, sh
-from tests.boot.hardware import device
+from tests.boot.hardware import device, disk_number
 from underwatch.checkpoints.views import NOW, kept_disk
 from underwatch.dump.copier import sparse_hash
 
-SECOND_DISK = 2
+SECOND_DISK = disk_number(1)
 DISK_MIB = 8
 LOAD = """
 witness vectors & witness vectors & witness clock &

@@ -1,17 +1,18 @@
 """Builds meddle.ko, the kernel module of meddle.c.in, for a stock kernel."""
 
 import hashlib
+import re
 from pathlib import Path
 
+from tests.boot.hardware import stock_kernel
 from underwatch.emulator import debian, host, parts
 from underwatch.emulator.cache import Scratch, cached
 
 SOURCE = Path(__file__).with_name("meddle.c.in")
-FLAVOUR = "cloud-amd64"
 
 
 def build_module(kernel: str) -> Path:
-    release = parts.kernel_release(parts.kernel(kernel, print).image)
+    release = parts.kernel_release(stock_kernel(kernel).image)
     source = SOURCE.read_bytes()
 
     def fill(folder):
@@ -31,7 +32,7 @@ def build_module(kernel: str) -> Path:
 def _headers(release):
     """The folder in which kbuild starts."""
     own = f"linux-headers-{release}"
-    common = own.removesuffix(FLAVOUR) + "common"
+    common = re.sub("(cloud-)?amd64$", "common", own)
 
     def fill(tree):
         _add_package(own, tree)

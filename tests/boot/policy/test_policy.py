@@ -5,11 +5,11 @@ import subprocess
 import pytest
 
 from tests.boot.guest import PATIENCE, catch_up, machine_with_programs, of_type, sh
+from tests.boot.hardware import stock_kernel
 from tests.boot.linux.truth import UNDERWATCH
 from tests.boot.relay import attached, cabled
 from tests.python.orders.peer import eventually
 from underwatch import Machine, PolicyError, read_log
-from underwatch.emulator import parts
 
 POLICY = """
 trace = "net"
@@ -78,7 +78,7 @@ def test_a_policy_that_does_not_fit_the_guest_runs_no_command(tmp_path):
 @pytest.mark.full
 def test_attach_arms_each_boot_and_the_guard_outlasts_the_cable(tmp_path):
     (policy := tmp_path / "policy.toml").write_text(POLICY)
-    options = {"policy": policy, "kernel": parts.kernel("6.1", print).image, "lease": 30}
+    options = {"policy": policy, "kernel": stock_kernel("6.1").image, "lease": 30}
 
     def is_refused():
         return machine.exec(["sh", "-c", ": >> /etc/passwd"], timeout=PATIENCE).status != 0
