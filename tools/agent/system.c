@@ -18,6 +18,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define NVME_DRIVER "/sys/bus/pci/drivers/nvme"
+
 static const char root_link[] = "/root-device";
 static const char scsi_autoprobe[] = "/sys/bus/scsi/drivers_autoprobe";
 static const char host_name[] = "guest";
@@ -84,11 +86,37 @@ static void bind_disk(const char* path) {
     tell_kernel("/sys/bus/scsi/drivers/sd/bind", strrchr(path, '/') + 1);
 }
 
+// A controller's path is .../0000:00:04.0/nvme/nvme0, and they come in the order of the bus.
+static void tell_nvme_driver(const char* file, const glob_t* controllers) {
+    for (size_t i = 0; i < controllers->gl_pathc; i++) {
+        char address[NAME_MAX + 1] = "";
+        sscanf(controllers->gl_pathv[i], NVME_DRIVER "/%255[^/]", address);
+        tell_kernel(file, address);
+    }
+}
+
+// That driver is built in, and has run already. Each controller took the next free number.
+static void number_nvme_in_order(void) {
+    glob_t found;
+    if (glob(NVME_DRIVER "/*:*/nvme/nvme*", 0, NULL, &found) != 0) {
+        return;
+    }
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        if (strtoul(strrchr(found.gl_pathv[i], '/') + strlen("/nvme"), NULL, 10) != i) {
+            tell_nvme_driver(NVME_DRIVER "/unbind", &found);
+            tell_nvme_driver(NVME_DRIVER "/bind", &found);
+            break;
+        }
+    }
+    globfree(&found);
+}
+
 // Left to itself the kernel probes disks in parallel, and either may become sda.
 static void find_disks_in_order(const char* root_device) {
     for_each_path("/modules/*", load_module);
     for_each_path("/sys/bus/scsi/devices/*:*", bind_disk);
     tell_kernel(scsi_autoprobe, "1");
+    number_nvme_in_order();
     for (int step = 0; step < WAIT_STEPS && access(root_device, F_OK) != 0; step++) {
         usleep(WAIT_STEP_MICROSECONDS);
     }
