@@ -38,6 +38,15 @@ typedef struct {
     UwU8 acpi_bits;
 } UwTimers;
 
+// The 16550 of the link.
+typedef struct {
+    UwU64 address;  // Of its first register: a port, unless it is `in_memory`.
+    UwU32 function; // If it is `on_pci`: bus << 16 | device << 11 | function << 8.
+    UwU8 stride;    // Bytes from one register to the next, and of each access to memory: 1 or 4.
+    UwU8 in_memory;
+    UwU8 on_pci;
+} UwUart;
+
 // Where a disk is plugged in.
 typedef struct {
     UwU32 function; // Its PCI controller: bus << 16 | device << 11 | function << 8.
@@ -72,7 +81,7 @@ typedef struct {
     UwPartition exempt[UW_MAX_EXEMPT];
     UwPartition transient;
 
-    UwU16 uart_port; // The loader has tested and programmed it.
+    UwUart uart_port; // The loader has tested and programmed it.
     UwU32 baud;
     UwU32 services;    // Bit N turns on `service_name(N)`.
     UwU32 panic_after; // Seconds; 0 for never.

@@ -1,15 +1,14 @@
 /** @file
-  Files on the volume that the loader was started from.
+  Files on the firmware's volumes, above all on the one that the loader was started from.
 **/
 #include "Loader.h"
 
 #include <Library/DevicePathLib.h>
-#include <Protocol/LoadedImage.h>
 #include <Protocol/SimpleFileSystem.h>
 
 #define MAX_FILE_SIZE SIZE_16MB
 
-STATIC EFI_LOADED_IMAGE_PROTOCOL* LoadedImageOf(IN EFI_HANDLE Handle) {
+EFI_LOADED_IMAGE_PROTOCOL* LoadedImageOf(IN EFI_HANDLE Handle) {
     VOID* Loaded = NULL;
     gBS->HandleProtocol(Handle, &gEfiLoadedImageProtocolGuid, &Loaded); // Every image has it.
     return Loaded;
@@ -19,11 +18,10 @@ EFI_HANDLE* OwnVolume(VOID) {
     return &LoadedImageOf(gImageHandle)->DeviceHandle;
 }
 
-/// Firmware may spell a path as one node, or as one for each folder.
-STATIC EFI_STATUS GetOwnPath(OUT CHAR16* Path) {
+EFI_STATUS GetFilePath(IN CONST EFI_DEVICE_PATH_PROTOCOL* Nodes, OUT CHAR16* Path) {
     UINTN Length = 0;
-    for (CONST EFI_DEVICE_PATH_PROTOCOL* Node = LoadedImageOf(gImageHandle)->FilePath;
-         Node != NULL && !IsDevicePathEnd(Node); Node = NextDevicePathNode(Node)) {
+    for (CONST EFI_DEVICE_PATH_PROTOCOL* Node = Nodes; Node != NULL && !IsDevicePathEnd(Node);
+         Node = NextDevicePathNode(Node)) {
         if (DevicePathType(Node) != MEDIA_DEVICE_PATH ||
             DevicePathSubType(Node) != MEDIA_FILEPATH_DP) {
             continue;
@@ -42,6 +40,23 @@ STATIC EFI_STATUS GetOwnPath(OUT CHAR16* Path) {
     }
     PathCleanUpDirectories(Path);
     return EFI_SUCCESS;
+}
+
+EFI_STATUS GetOwnPath(OUT CHAR16* Path) {
+    return GetFilePath(LoadedImageOf(gImageHandle)->FilePath, Path);
+}
+
+STATIC EFI_STATUS OpenFile(IN EFI_HANDLE Volume, IN CHAR16* Path, OUT EFI_FILE_PROTOCOL** File) {
+    EFI_SIMPLE_FILE_SYSTEM_PROTOCOL* System = NULL;
+    EFI_FILE_PROTOCOL* Root = NULL;
+    EFI_STATUS Status =
+        gBS->HandleProtocol(Volume, &gEfiSimpleFileSystemProtocolGuid, (VOID**)&System);
+    Status = EFI_ERROR(Status) ? Status : System->OpenVolume(System, &Root);
+    if (!EFI_ERROR(Status)) {
+        Status = Root->Open(Root, File, Path, EFI_FILE_MODE_READ, 0);
+        Root->Close(Root);
+    }
+    return Status;
 }
 
 STATIC EFI_STATUS ReadWhole(IN EFI_FILE_PROTOCOL* File, OUT VOID** Data, OUT UINTN* Size) {
@@ -78,16 +93,8 @@ EFI_STATUS ReadOwnFile(IN CONST CHAR16* Sibling OPTIONAL, OUT VOID** Data, OUT U
         return Status;
     }
 
-    EFI_SIMPLE_FILE_SYSTEM_PROTOCOL* Volume = NULL;
-    EFI_FILE_PROTOCOL* Root = NULL;
-    Status = gBS->HandleProtocol(*OwnVolume(), &gEfiSimpleFileSystemProtocolGuid, (VOID**)&Volume);
-    Status = EFI_ERROR(Status) ? Status : Volume->OpenVolume(Volume, &Root);
-    if (EFI_ERROR(Status)) {
-        return Status;
-    }
     EFI_FILE_PROTOCOL* File = NULL;
-    Status = Root->Open(Root, &File, Path, EFI_FILE_MODE_READ, 0);
-    Root->Close(Root);
+    Status = OpenFile(*OwnVolume(), Path, &File);
     if (!EFI_ERROR(Status)) {
         Status = ReadWhole(File, Data, Size);
         File->Close(File);
@@ -95,37 +102,11 @@ EFI_STATUS ReadOwnFile(IN CONST CHAR16* Sibling OPTIONAL, OUT VOID** Data, OUT U
     return Status;
 }
 
-STATIC BOOLEAN IsSamePath(IN CONST CHAR16* Left, IN CONST CHAR16* Right) {
-    for (; CharToUpper(*Left) == CharToUpper(*Right); Left++, Right++) {
-        if (*Left == L'\0') {
-            return TRUE;
-        }
+BOOLEAN HasFile(IN EFI_HANDLE Volume, IN CHAR16* Path) {
+    EFI_FILE_PROTOCOL* File = NULL;
+    if (EFI_ERROR(OpenFile(Volume, Path, &File))) {
+        return FALSE;
     }
-    return FALSE;
-}
-
-EFI_STATUS LoadNextLoader(IN SETTINGS* Settings, OUT EFI_HANDLE* Next) {
-    CHAR16 OwnPath[MAX_PATH_LENGTH + 1];
-    if (Settings->Next[0] == L'\0') {
-        return EFI_NOT_FOUND;
-    }
-    if (!EFI_ERROR(GetOwnPath(OwnPath)) && IsSamePath(OwnPath, Settings->Next)) {
-        return EFI_ALREADY_STARTED;
-    }
-    EFI_DEVICE_PATH_PROTOCOL* Path = FileDevicePath(*OwnVolume(), Settings->Next);
-    if (Path == NULL) {
-        return EFI_OUT_OF_RESOURCES;
-    }
-    EFI_HANDLE Loaded = NULL;
-    CONST EFI_STATUS Status = gBS->LoadImage(FALSE, gImageHandle, Path, NULL, 0, &Loaded);
-    FreePool(Path);
-    if (EFI_ERROR(Status)) {
-        return Status;
-    }
-    if (Settings->NextOptions[0] != L'\0') {
-        LoadedImageOf(Loaded)->LoadOptions = Settings->NextOptions;
-        LoadedImageOf(Loaded)->LoadOptionsSize = (UINT32)StrSize(Settings->NextOptions);
-    }
-    *Next = Loaded;
-    return EFI_SUCCESS;
+    File->Close(File);
+    return TRUE;
 }

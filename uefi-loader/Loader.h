@@ -9,6 +9,7 @@
 #include <Library/BaseMemoryLib.h>
 #include <Library/MemoryAllocationLib.h>
 #include <Library/UefiBootServicesTableLib.h>
+#include <Protocol/LoadedImage.h>
 
 #include "../hv/boot.h"
 #include "Journal.h"
@@ -21,18 +22,54 @@ typedef CONST CHAR8* REFUSAL;
 // Messages.c
 //
 
-/// Formats a refusal, as PrintLib does. It lasts until the next call.
+/// Formats a refusal, as PrintLib does. It outlasts the next 15 calls.
 REFUSAL EFIAPI Refuse(IN CONST CHAR8* Format, ...);
 
 /// Writes a line on the screen, and on the port if UartOpen has succeeded.
 VOID EFIAPI Say(IN CONST CHAR8* Format, ...);
 
 //
+// Link.c finds the port that the settings name, with the help of AcpiPorts.c and SerialCards.c.
+//
+
+typedef struct {
+    UwUart Uart;
+    UINT32 Clock; ///< In Hz; 0 while it is unknown.
+} PORT;
+
+/// Finds the port, tests it and programs it.
+REFUSAL OpenLink(IN CONST SETTINGS* Settings, OUT PORT* Port);
+
+/// Its address, as `port` would take it. It lasts as a refusal does.
+CONST CHAR8* NameUart(IN CONST UwUart* Uart);
+
+REFUSAL FindSpcrPort(OUT PORT* Port);
+REFUSAL FindDbg2Port(OUT PORT* Port);
+
+/// Lists the PCI functions that say that they are serial ports, and returns how many.
+UINTN ListCards(OUT UINT32* Functions, IN UINTN Most);
+
+/// As `port` would take it. It lasts as a refusal does.
+CONST CHAR8* NameCard(IN UINT32 Function);
+
+/// Ports count from 1.
+REFUSAL FindCardPort(IN UINT32 Function, IN UINT32 Number, OUT UwUart* Uart);
+
+/// If a PCI function has this UART's address, notes which, and has it answer there.
+VOID FindCardOf(IN OUT UwUart* Uart);
+
+//
 // Uart.c
 //
 
-/// Tests the port and programs it.
-BOOLEAN UartOpen(IN CONST SETTINGS* Settings);
+/// Has it a scratch register? That is left as it was.
+BOOLEAN UartAnswers(IN CONST UwUart* Uart);
+
+/// Times a few line feeds. 0 if it takes no time to send, as in some virtual machines.
+UINT32 UartMeasureClock(IN CONST UwUart* Uart);
+
+/// Programs the UART, and takes it for Say. FALSE if it has no FIFO.
+BOOLEAN UartOpen(IN CONST UwUart* Uart, IN UINT16 Divisor);
 
 /// Sets the speed and format again, since the firmware's console may have used the port.
 VOID UartProgram(VOID);
@@ -49,7 +86,24 @@ EFI_HANDLE* OwnVolume(VOID);
 /// Reads the loader's own file, or, given a name, the file beside it. The caller frees the data.
 EFI_STATUS ReadOwnFile(IN CONST CHAR16* Sibling OPTIONAL, OUT VOID** Data, OUT UINTN* Size);
 
-EFI_STATUS LoadNextLoader(IN SETTINGS* Settings, OUT EFI_HANDLE* Next);
+BOOLEAN HasFile(IN EFI_HANDLE Volume, IN CHAR16* Path);
+
+/// Joins the nodes that name a file, of which firmware may use one, or one for each folder.
+/// Path has room for MAX_PATH_LENGTH characters and a terminator.
+EFI_STATUS GetFilePath(IN CONST EFI_DEVICE_PATH_PROTOCOL* Nodes, OUT CHAR16* Path);
+EFI_STATUS GetOwnPath(OUT CHAR16* Path);
+
+EFI_LOADED_IMAGE_PROTOCOL* LoadedImageOf(IN EFI_HANDLE Handle);
+
+//
+// Next.c
+//
+
+/// For `next = auto`, it puts the path that it chose into the settings.
+REFUSAL LoadNextLoader(IN OUT SETTINGS* Settings, OUT EFI_HANDLE* Next);
+
+/// Firmware that boots fast has started only the disk that it boots from. Starting all takes time.
+VOID ConnectEverything(VOID);
 
 //
 // Disks.c, which also has what Journal.h asks for.
@@ -98,6 +152,40 @@ EFI_STATUS OpenImage(IN EFI_MEMORY_TYPE Type, IN UINT64 Size, OUT IMAGE* Image);
 VOID CloseImage(IN OUT IMAGE* Image);
 
 //
+// SettingsSource.c
+//
+
+BOOLEAN IsSecureBootOn(VOID);
+BOOLEAN HasSealedSettings(VOID);
+
+/// Reads those that are sealed in the image, or else the file. A refusal leaves usable settings.
+REFUSAL ReadSettings(IN CONST IMAGE* Image, OUT SETTINGS* Settings, OUT UINT8* Hash);
+
+//
+// Survey.c
+//
+
+/// Checks the machine and fills in the rest of Info, with the help of a copy of the image.
+REFUSAL Survey(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings, IN OUT UwBootInfo* Info);
+
+/// Two of its steps.
+REFUSAL SurveyCpus(IN CONST IMAGE* Image, IN OUT UwBootInfo* Info);
+REFUSAL SurveyBoard(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings, IN OUT UwBootInfo* Info);
+
+/// Opens a copy of the image in as much memory of this type as the survey has found it to need.
+REFUSAL Reserve(IN EFI_MEMORY_TYPE Type, IN CONST UwBootInfo* Info, OUT IMAGE* Resident);
+
+//
+// Check.c
+//
+
+/// Was the loader started as `underwatch.efi check`?
+BOOLEAN IsCheckInOptions(VOID);
+
+/// Reports whether the hypervisor could start. It writes to no disk and to no variable.
+EFI_STATUS CheckMachine(IN CONST IMAGE* Image, IN OUT SETTINGS* Settings, IN REFUSAL BadSettings);
+
+//
 // Cpus.c
 //
 
@@ -115,6 +203,12 @@ REFUSAL OnEveryCpu(IN CPU_STEP Step, OUT UINT32* Done);
 /// Reserves the pool's annexes, and lists the RAM that is left. 0 MiB chooses by the size of RAM.
 REFUSAL DescribeMemory(IN UINT32 PoolMib, IN OUT UwBootInfo* Info);
 VOID FreeAnnexes(IN OUT UwBootInfo* Info);
+
+/// TRUE also if that cannot be told.
+BOOLEAN IsInRam(IN UINT64 Address);
+
+/// In Hz; 0 if it cannot be measured.
+UINT64 MeasureTsc(VOID);
 
 UINT64 FindAcpiRoot(VOID);
 VOID DescribePower(OUT UwPower* Power);

@@ -172,6 +172,21 @@ REFUSAL DescribeMemory(IN UINT32 PoolMib, IN OUT UwBootInfo* Info) {
     return Refusal;
 }
 
+BOOLEAN IsInRam(IN UINT64 Address) {
+    MAP Map;
+    if (ReadMap(&Map) != NULL) {
+        return TRUE;
+    }
+    BOOLEAN Found = FALSE;
+    for (UINTN Index = 0; Index < Map.Size / Map.Stride; Index++) {
+        CONST EFI_MEMORY_DESCRIPTOR* Entry = EntryAt(&Map, Index);
+        Found |= IsRam(Entry) &&
+                 Address - Entry->PhysicalStart < EFI_PAGES_TO_SIZE(Entry->NumberOfPages);
+    }
+    FreePool(Map.Entries);
+    return Found;
+}
+
 VOID FreeAnnexes(IN OUT UwBootInfo* Info) {
     for (UINTN Index = 0; Index < UW_MAX_ANNEXES; Index++) {
         UwRange* Annex = &Info->annexes[Index];

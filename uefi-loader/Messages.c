@@ -7,15 +7,17 @@
 #include <Library/UefiLib.h>
 
 #define MAX_LINE 300
+#define KEPT_REFUSALS 16
 
 REFUSAL EFIAPI Refuse(IN CONST CHAR8* Format, ...) {
-    STATIC CHAR8 Refusal[MAX_LINE];
-    CHAR8 Line[MAX_LINE]; // An argument may be the previous refusal.
+    STATIC CHAR8 Refusals[KEPT_REFUSALS][MAX_LINE];
+    STATIC UINTN Count;
+    CHAR8* Refusal = Refusals[Count++ % KEPT_REFUSALS];
     VA_LIST Arguments;
     VA_START(Arguments, Format);
-    AsciiVSPrint(Line, sizeof Line, Format, Arguments);
+    AsciiVSPrint(Refusal, MAX_LINE, Format, Arguments);
     VA_END(Arguments);
-    return CopyMem(Refusal, Line, sizeof Refusal);
+    return Refusal;
 }
 
 VOID EFIAPI Say(IN CONST CHAR8* Format, ...) {

@@ -6,12 +6,11 @@
 #define MAX_POOL_MIB SIZE_4MB
 
 #define STANDARD_BAUD 115200
-#define STANDARD_CLOCK 1843200
-#define CLOCKS_PER_BIT 16
 #define BAUD_TOLERANCE_PERCENT 2
 #define LOWEST_BAUD 1200
 #define LOWEST_PORT 0x100 // Below lie the board's own devices, which probing would upset.
-#define UART_PORTS 8
+#define MAX_CARD_PORTS 16
+#define CLOCK_NOT_SET 1
 
 STATIC CONST UINT16 mComPorts[] = {0x3f8, 0x2f8, 0x3e8, 0x2e8};
 
@@ -44,7 +43,24 @@ STATIC BOOLEAN IsPrintable(IN TEXT Value, IN CHAR16 Highest) {
     return TRUE;
 }
 
+/// Takes this off the start of the text, if it is there and more follows.
+STATIC BOOLEAN TakePrefix(IN OUT TEXT* Text, IN CONST CHAR8* Prefix) {
+    UINTN Length = 0;
+    while (Prefix[Length] != '\0') {
+        Length++;
+    }
+    if (Text->Length <= Length || !Spells((TEXT){Text->Start, Length}, Prefix)) {
+        return FALSE;
+    }
+    *Text = Skip(*Text, Length);
+    return TRUE;
+}
+
 STATIC BOOLEAN ParseNext(IN TEXT Value, IN TARGET Target) {
+    if (Spells(Value, "auto")) {
+        Target.Settings->FindNext = TRUE;
+        return TRUE;
+    }
     if (Value.Length == 0 || Value.Length >= MAX_PATH_LENGTH ||
         !IsPrintable(Value, BAD_CHARACTER - 1) || IndexOf(Value, ':') < Value.Length) {
         return FALSE;
@@ -82,15 +98,71 @@ STATIC BOOLEAN ParseMachine(IN TEXT Value, IN TARGET Target) {
     return TRUE;
 }
 
+/// Takes a hexadecimal field off the text, with the character that ends it.
+STATIC BOOLEAN TakeField(IN OUT TEXT* Text, IN CHAR16 End, IN UINT64 Most, OUT UINT64* Field) {
+    CONST TEXT Digits = {Text->Start, IndexOf(*Text, End)};
+    *Text = Skip(*Text, Digits.Length + 1);
+    return ParseDigits(Digits, 16, Most, Field);
+}
+
+/// As lspci prints it, with or without the first domain.
+STATIC BOOLEAN ParseCard(IN TEXT Value, OUT SETTINGS* Settings) {
+    enum { LAST_DEVICE = 31, LAST_FUNCTION = 7 };
+    UINT64 Bus = 0;
+    UINT64 Device = 0;
+    UINT64 Function = 0;
+    TakePrefix(&Value, "pci:");
+    TakePrefix(&Value, "0000:");
+    if (!TakeField(&Value, ':', MAX_UINT8, &Bus) || !TakeField(&Value, '.', LAST_DEVICE, &Device) ||
+        !ParseDigits(Value, 16, LAST_FUNCTION, &Function)) {
+        return FALSE;
+    }
+    Settings->PortKind = PortOfCard;
+    Settings->PortFunction = PCI_FUNCTION(Bus, Device, Function);
+    return TRUE;
+}
+
+STATIC BOOLEAN ParseMapped(IN TEXT Value, IN UINT8 Stride, OUT SETTINGS* Settings) {
+    UINT64 Address = 0;
+    if (!TakePrefix(&Value, "0x") || !ParseDigits(Value, 16, SIZE_256TB - 1, &Address) ||
+        Address < BASE_1MB || Address % ((UINT64)UART_REGISTERS * Stride) != 0) {
+        return FALSE;
+    }
+    Settings->PortKind = PortInMemory;
+    Settings->PortAddress = Address;
+    Settings->PortStride = Stride;
+    return TRUE;
+}
+
 STATIC BOOLEAN ParsePort(IN TEXT Value, IN TARGET Target) {
-    enum { PREFIX = sizeof "com" - 1 };
+    STATIC CONST struct {
+        CONST CHAR8* Word;
+        PORT_KIND Kind;
+    } Described[] = {{"pci", PortOfAnyCard}, {"spcr", PortOfSpcr}, {"dbg2", PortOfDbg2}};
+    for (UINTN Index = 0; Index < ARRAY_SIZE(Described); Index++) {
+        if (Spells(Value, Described[Index].Word)) {
+            Target.Settings->PortKind = Described[Index].Kind;
+            return TRUE;
+        }
+    }
+    if (TakePrefix(&Value, "mmio:")) {
+        return ParseMapped(Value, sizeof(UINT8), Target.Settings);
+    }
+    if (TakePrefix(&Value, "mmio32:")) {
+        return ParseMapped(Value, sizeof(UINT32), Target.Settings);
+    }
+    if (IndexOf(Value, ':') < Value.Length) {
+        return ParseCard(Value, Target.Settings);
+    }
+
     UINT32 Number = 0;
-    if (Value.Length > PREFIX && Spells((TEXT){Value.Start, PREFIX}, "com")) {
-        if (!ParseNumber(Skip(Value, PREFIX), 1, ARRAY_SIZE(mComPorts), &Number)) {
+    if (TakePrefix(&Value, "com")) {
+        if (!ParseNumber(Value, 1, ARRAY_SIZE(mComPorts), &Number)) {
             return FALSE;
         }
         Number = mComPorts[Number - 1];
-    } else if (!ParseNumber(Value, LOWEST_PORT, MAX_UINT16, &Number) || Number % UART_PORTS != 0) {
+    } else if (!ParseNumber(Value, LOWEST_PORT, MAX_UINT16, &Number) ||
+               Number % UART_REGISTERS != 0) {
         return FALSE;
     }
     Target.Settings->Port = (UINT16)Number;
@@ -145,14 +217,20 @@ STATIC BOOLEAN ParsePool(IN TEXT Value, IN TARGET Target) {
 
 /// Takes what lsblk and blkid print, and what fstab has.
 STATIC BOOLEAN ParsePartition(IN TEXT Item, OUT GUID* Guid) {
-    enum { PREFIX = sizeof "partuuid=" - 1 };
-    if (Item.Length > PREFIX && Spells((TEXT){Item.Start, PREFIX}, "partuuid=")) {
-        Item = Skip(Item, PREFIX);
-    }
+    TakePrefix(&Item, "partuuid=");
     if (Item.Length > 2 && Item.Start[0] == '"' && Item.Start[Item.Length - 1] == '"') {
         Item = (TEXT){Item.Start + 1, Item.Length - 2};
     }
     return ParseGuid(Item, Guid);
+}
+
+STATIC BOOLEAN ParseNextVolume(IN TEXT Value, IN TARGET Target) {
+    if (Spells(Value, "other")) {
+        Target.Settings->NextVolume = VolumeOther;
+    } else if (ParsePartition(Value, &Target.Settings->NextPartition)) {
+        Target.Settings->NextVolume = VolumeNamed;
+    }
+    return Target.Settings->NextVolume != VolumeOwn || Spells(Value, "own");
 }
 
 STATIC BOOLEAN ParseScratch(IN TEXT Value, IN TARGET Target) {
@@ -187,7 +265,19 @@ STATIC BOOLEAN ParseBaud(IN TEXT Value, IN TARGET Target) {
 }
 
 STATIC BOOLEAN ParseUartClock(IN TEXT Value, IN TARGET Target) {
+    if (Spells(Value, "auto")) {
+        Target.Settings->UartClock = 0;
+        return TRUE;
+    }
     return ParseNumber(Value, STANDARD_CLOCK, MAX_UINT32, &Target.Settings->UartClock);
+}
+
+STATIC BOOLEAN ParseCardPort(IN TEXT Value, IN TARGET Target) {
+    return ParseNumber(Value, 1, MAX_CARD_PORTS, &Target.Settings->CardPort);
+}
+
+STATIC BOOLEAN ParseCheck(IN TEXT Value, IN TARGET Target) {
+    return ParseSwitch(Value, &Target.Settings->Check);
 }
 
 STATIC BOOLEAN ParsePanicAfter(IN TEXT Value, IN TARGET Target) {
@@ -216,23 +306,28 @@ STATIC CONST struct {
     CONST CHAR8* Remedy;
 } mKeys[] = {
     {"baud", ParseBaud, "give a speed of at least 1200, such as 115200"},
+    {"card_port", ParseCardPort, "give the number of the card's port, from 1 to 16"},
+    {"check", ParseCheck, "write yes or no"},
     {"exempt", ParseExempt, "list up to 4 GPT partitions by their PARTUUID, or write none"},
     {"inflation", ParseInflation, "write yes or no"},
     {"lossless", ParseLossless, "write yes or no"},
     {"machine", ParseMachine, "give a name of at most 64 ASCII characters"},
-    {"next", ParseNext, "give a path on this volume, such as \\EFI\\debian\\shimx64.efi"},
+    {"next", ParseNext, "write auto, or a path such as \\EFI\\debian\\shimx64.efi"},
     {"next_options", ParseNextOptions,
      "give at most 2047 characters of UTF-8 or UTF-16, with no control codes or emoji"},
+    {"next_volume", ParseNextVolume, "write own, other, or a GPT partition's PARTUUID"},
     {"on_failure", ParseOnFailure, "write halt or boot"},
     {"orders", ParseOrders, "write yes or no"},
     {"os_microcode", ParseOsMicrocode, "write yes or no"},
     {"panic_after", ParsePanicAfter, "give a whole number of seconds"},
     {"pool", ParsePool, "write auto, or a whole number of MiB from 4"},
-    {"port", ParsePort, "write com1 to com4, or an address such as 0x3f8"},
+    {"port", ParsePort,
+     "write com1 to com4, pci, spcr, dbg2, or a place such as 0x3f8, pci:03:00.0 or "
+     "mmio32:0xfedc9000"},
     {"scratch", ParseScratch, "give one GPT partition's PARTUUID, or write none"},
     {"services", ParseServices, "list services of this version, such as processes, or write none"},
     {"transient", ParseTransient, "give one GPT partition's PARTUUID, or write none"},
-    {"uart_clock", ParseUartClock, "give the UART's clock in Hz, at least 1843200"},
+    {"uart_clock", ParseUartClock, "write auto, or the UART's clock in Hz, at least 1843200"},
 };
 
 /// A comment starts at a # that is not part of a word. Quotes around a whole value protect one.
@@ -282,14 +377,13 @@ STATIC VOID Describe(OUT SETTINGS_ERROR* Error, IN UINT32 Number, IN TEXT Line,
     }
 }
 
-/// If the speed is out of reach, the divisor is still the nearest, so that the error can be sent.
-STATIC BOOLEAN ChooseDivisor(IN OUT SETTINGS* Settings) {
-    CONST UINT64 Fastest = Settings->UartClock / CLOCKS_PER_BIT;
-    CONST UINT64 Nearest = (Fastest + Settings->Baud / 2) / Settings->Baud;
-    Settings->Divisor = (UINT16)MAX(MIN(Nearest, MAX_UINT16), 1);
-    CONST UINT64 Actual = Fastest / Settings->Divisor;
-    CONST UINT64 Difference = MAX(Actual, Settings->Baud) - MIN(Actual, Settings->Baud);
-    return Difference * 100 <= (UINT64)Settings->Baud * BAUD_TOLERANCE_PERCENT;
+BOOLEAN ChooseDivisor(IN UINT32 Clock, IN UINT32 Baud, OUT UINT16* Divisor) {
+    CONST UINT64 Fastest = Clock / CLOCKS_PER_BIT;
+    CONST UINT64 Nearest = (Fastest + Baud / 2) / Baud;
+    *Divisor = (UINT16)MAX(MIN(Nearest, MAX_UINT16), 1);
+    CONST UINT64 Actual = Fastest / *Divisor;
+    CONST UINT64 Difference = MAX(Actual, Baud) - MIN(Actual, Baud);
+    return Difference * 100 <= (UINT64)Baud * BAUD_TOLERANCE_PERCENT;
 }
 
 BOOLEAN ParseSettings(IN CONST VOID* Data, IN UINTN Size, IN CONST CHAR8* CONST* Services,
@@ -298,7 +392,8 @@ BOOLEAN ParseSettings(IN CONST VOID* Data, IN UINTN Size, IN CONST CHAR8* CONST*
     *Error = (SETTINGS_ERROR){0};
     *Settings = (SETTINGS){.Port = mComPorts[0],
                            .Baud = STANDARD_BAUD,
-                           .UartClock = STANDARD_CLOCK,
+                           .CardPort = 1,
+                           .UartClock = CLOCK_NOT_SET,
                            .Inflation = TRUE,
                            .Services = ServiceBit(DefaultService, Services)};
 
@@ -326,10 +421,15 @@ BOOLEAN ParseSettings(IN CONST VOID* Data, IN UINTN Size, IN CONST CHAR8* CONST*
         }
     }
 
-    if (!ChooseDivisor(Settings) && Error->Problem == NULL) {
+    if (Settings->UartClock == CLOCK_NOT_SET) {
+        Settings->UartClock = Settings->PortKind == PortFixed ? STANDARD_CLOCK : 0;
+    }
+    if (Settings->UartClock != 0 &&
+        !ChooseDivisor(Settings->UartClock, Settings->Baud, &Settings->Divisor) &&
+        Error->Problem == NULL) {
         *Error = BadSpeed;
     }
-    if (Settings->Next[0] == '\0' && Error->Problem == NULL) {
+    if (Settings->Next[0] == '\0' && !Settings->FindNext && Error->Problem == NULL) {
         Error->Problem = "`next` is missing: name the operating system's loader";
     }
     return Error->Problem == NULL;

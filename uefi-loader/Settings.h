@@ -12,15 +12,40 @@
 #define MAX_SERVICES 32
 #define MIN_POOL_MIB 4
 
+#define STANDARD_CLOCK 1843200
+#define CLOCKS_PER_BIT 16
+#define UART_REGISTERS 8
+#define PCI_FUNCTION(Bus, Device, Function)                                                        \
+    ((UINT32)((Bus) << 16 | (Device) << 11 | (Function) << 8))
+
 // NOLINTBEGIN(modernize-use-using): this is C, though the tests read it as C++.
+
+typedef enum { VolumeOwn, VolumeOther, VolumeNamed } VOLUME_KIND;
+
+typedef enum {
+    PortFixed,    ///< At the I/O address `Port`.
+    PortInMemory, ///< At `PortAddress`, with `PortStride`.
+    PortOfCard,   ///< On the PCI function `PortFunction`.
+    PortOfAnyCard,
+    PortOfSpcr,
+    PortOfDbg2,
+} PORT_KIND;
 
 typedef struct {
     CHAR16 Next[MAX_PATH_LENGTH + 1];
+    BOOLEAN FindNext; ///< `next = auto`, which leaves Next empty.
+    VOLUME_KIND NextVolume;
+    GUID NextPartition;
     CHAR16 NextOptions[MAX_OPTIONS_LENGTH + 1];
     CHAR8 Machine[UW_MAX_MACHINE_NAME + 1];
+    PORT_KIND PortKind;
     UINT16 Port;
+    UINT64 PortAddress;
+    UINT8 PortStride;
+    UINT32 PortFunction; ///< As UwUart has it.
+    UINT32 CardPort;     ///< From 1.
     UINT32 Baud;
-    UINT32 UartClock;
+    UINT32 UartClock; ///< 0 to find it out, which leaves Divisor unset.
     UINT16 Divisor;
     UINT32 Services; ///< Bit N stands for the Nth name that ParseSettings was given.
     UINT32 PoolMib;  ///< 0 to choose by the size of RAM.
@@ -33,6 +58,7 @@ typedef struct {
     BOOLEAN Inflation;
     BOOLEAN OsMicrocode;
     BOOLEAN BootOnFailure;
+    BOOLEAN Check;
 } SETTINGS;
 
 typedef struct {
@@ -51,3 +77,6 @@ typedef struct {
 **/
 BOOLEAN ParseSettings(IN CONST VOID* Data, IN UINTN Size, IN CONST CHAR8* CONST* Services,
                       OUT SETTINGS* Settings, OUT SETTINGS_ERROR* Error);
+
+/// If the speed is out of reach, the divisor is still the nearest, so that the error can be sent.
+BOOLEAN ChooseDivisor(IN UINT32 Clock, IN UINT32 Baud, OUT UINT16* Divisor);

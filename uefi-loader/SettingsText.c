@@ -127,6 +127,18 @@ STATIC UINTN DigitOf(IN CHAR16 Character, IN UINTN Base) {
     return IndexOf((TEXT){u"0123456789abcdef", Base}, Lower(Character));
 }
 
+BOOLEAN ParseDigits(IN TEXT Text, IN UINT32 Base, IN UINT64 Most, OUT UINT64* Number) {
+    *Number = 0;
+    for (UINTN Index = 0; Index < Text.Length; Index++) {
+        CONST UINTN Digit = DigitOf(Text.Start[Index], Base);
+        *Number = *Number * Base + Digit;
+        if (Digit >= Base || *Number > Most) {
+            return FALSE;
+        }
+    }
+    return Text.Length != 0;
+}
+
 BOOLEAN ParseNumber(IN TEXT Text, IN UINT32 Least, IN UINT32 Most, OUT UINT32* Number) {
     UINT32 Base = 10;
     if (Text.Length > 2 && Spells((TEXT){Text.Start, 2}, "0x")) {
@@ -134,14 +146,7 @@ BOOLEAN ParseNumber(IN TEXT Text, IN UINT32 Least, IN UINT32 Most, OUT UINT32* N
         Text = Skip(Text, 2);
     }
     UINT64 Value = 0;
-    for (UINTN Index = 0; Index < Text.Length; Index++) {
-        CONST UINTN Digit = DigitOf(Text.Start[Index], Base);
-        Value = Value * Base + Digit;
-        if (Digit >= Base || Value > Most) {
-            return FALSE;
-        }
-    }
-    if (Text.Length == 0 || Value < Least) {
+    if (!ParseDigits(Text, Base, Most, &Value) || Value < Least) {
         return FALSE;
     }
     *Number = (UINT32)Value;

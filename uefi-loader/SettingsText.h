@@ -36,6 +36,9 @@ UINTN IndexOf(IN TEXT Text, IN CHAR16 Character);
 /// Ignores the case of Text. Word is in lower case.
 BOOLEAN Spells(IN TEXT Text, IN CONST CHAR8* Word);
 
+/// Most times Base must fit in 64 bits. After a failure, Number has no meaning.
+BOOLEAN ParseDigits(IN TEXT Text, IN UINT32 Base, IN UINT64 Most, OUT UINT64* Number);
+
 /// Decimal, or hexadecimal after 0x.
 BOOLEAN ParseNumber(IN TEXT Text, IN UINT32 Least, IN UINT32 Most, OUT UINT32* Number);
 

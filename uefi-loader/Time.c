@@ -38,14 +38,19 @@ STATIC UINT64 UnixTime(VOID) {
     return (((Days + Now.Day - 1) * 24 + Now.Hour) * 60 + Now.Minute) * 60 + Now.Second;
 }
 
-REFUSAL DescribeTime(IN OUT UwBootInfo* Info) {
+UINT64 MeasureTsc(VOID) {
     // Taking the difference removes what a stall costs beyond its length.
     CONST UINT64 Short = TimeStall(SHORT_STALL);
     CONST UINT64 Long = TimeStall(LONG_STALL);
-    if (Long <= Short) {
+    return Long <= Short ? 0
+                         : (Long - Short) * MICROSECONDS_PER_SECOND / (LONG_STALL - SHORT_STALL);
+}
+
+REFUSAL DescribeTime(IN OUT UwBootInfo* Info) {
+    Info->tsc_hz = MeasureTsc();
+    if (Info->tsc_hz == 0) {
         return "the time-stamp counter cannot be measured: update the firmware";
     }
-    Info->tsc_hz = (Long - Short) * MICROSECONDS_PER_SECOND / (LONG_STALL - SHORT_STALL);
     Info->unix_time = UnixTime();
     return NULL;
 }

@@ -22,11 +22,45 @@ constexpr unsigned max_polls = 1000;
 
 } // namespace
 
-Uart::Uart(u16 base, u32 baud, const Clock& clock)
-    : base_(base), byte_time_(clock.seconds(bits_on_the_wire) / baud + 1) {}
+Uart::Uart(const UwUart& place, u32 baud, const Clock& clock)
+    : place_(place), byte_time_(clock.seconds(bits_on_the_wire) / baud + 1) {}
+
+Range Uart::page() const {
+    return place_.in_memory != 0 ? Range{place_.address & -page_size, page_size} : Range{};
+}
+
+// The page keeps its address, so that the firmware's tables serve too, until the launch.
+bool Uart::prepare(HostSpace& host_space, Mmio& mmio) {
+    return place_.in_memory == 0 ||
+           (host_space.map(page(), {page().start}, HostSpace::Use::device) &&
+            mmio.trap(*this, page(), Access::all));
+}
+
+[[gnu::always_inline]] inline u32 Uart::get(unsigned number) const {
+    if (place_.in_memory == 0) [[likely]] {
+        return x86::in(place_.address + number);
+    }
+    const u64 address = place_.address + u64{number} * place_.stride;
+    return place_.stride == sizeof(u32) ? static_cast<u8>(*pointer_to<volatile u32>(address))
+                                        : *pointer_to<volatile u8>(address);
+}
+
+void Uart::put(std::span<const u8> bytes) const {
+    if (place_.in_memory == 0) [[likely]] {
+        x86::out(place_.address + data_register, bytes);
+        return;
+    }
+    for (const u8 byte : bytes) {
+        if (place_.stride == sizeof(u32)) {
+            *pointer_to<volatile u32>(place_.address) = byte;
+        } else {
+            *pointer_to<volatile u8>(place_.address) = byte;
+        }
+    }
+}
 
 u32 Uart::line_status() {
-    const u32 status = x86::in(base_ + line_status_register);
+    const u32 status = get(line_status_register);
     if ((status & (data_ready | overrun_error)) != 0 && listening_) [[unlikely]] {
         if ((status & overrun_error) != 0) {
             overrun_ = true;
@@ -41,14 +75,14 @@ u32 Uart::line_status() {
 
 void Uart::empty_receiver() {
     while (received_.room() != 0) {
-        const u32 status = x86::in(base_ + line_status_register);
+        const u32 status = get(line_status_register);
         if ((status & overrun_error) != 0) {
             overrun_ = true;
         }
         if ((status & data_ready) == 0) {
             return;
         }
-        received_.push(x86::in(base_ + data_register));
+        received_.push(get(data_register));
     }
 }
 
@@ -70,14 +104,13 @@ size_t Uart::room() {
 
 // `room` has found the FIFO empty for the first load.
 [[gnu::flatten]] void Uart::send(std::span<const u8> bytes) {
-    const u16 port = base_ + data_register;
     for (; bytes.size() > fifo_size; bytes = bytes.subspan(fifo_size)) {
-        x86::out(port, bytes.first(fifo_size));
+        put(bytes.first(fifo_size));
         if (!wait_for_empty_fifo()) {
             return;
         }
     }
-    x86::out(port, bytes);
+    put(bytes);
 }
 
 bool Uart::idle() {
@@ -103,8 +136,13 @@ std::optional<u32> Uart::read(CpuId, Port port) {
     if (!ports().overlaps(port.range())) {
         return std::nullopt;
     }
-    const bool is_status = port.number == base_ + line_status_register && port.size == 1;
+    const bool is_status = port.number == place_.address + line_status_register && port.size == 1;
     return is_status ? fifo_empty | transmitter_empty : ~u32{0};
+}
+
+u64 Uart::read(CpuId, Range access) {
+    const u64 status = place_.address + u64{line_status_register} * place_.stride;
+    return access.start == status ? fifo_empty | transmitter_empty : ~u64{0};
 }
 
 bool Uart::write(CpuId, Port port, u32) {

@@ -1,18 +1,26 @@
-// A 16550 as the link. To the guest its ports look like an empty socket.
+// A 16550 as the link. To the guest its registers look like an empty socket.
 #pragma once
 
 #include "eventlog/ring.hpp"
 #include "hv/base/clock.hpp"
+#include "hv/boot.h"
+#include "hv/devices/mmio.hpp"
 #include "hv/devices/ports.hpp"
+#include "hv/host/host_space.hpp"
 #include "hv/report/link.hpp"
 
 namespace uw {
 
-class Uart final : public Link, public PortDevice {
+class Uart final : public Link, public PortDevice, MmioDevice {
 public:
-    Uart(u16 base, u32 baud, const Clock& clock);
+    Uart(const UwUart& place, u32 baud, const Clock& clock);
 
-    Range ports() const { return {base_, port_count}; }
+    // False if memory ran out.
+    [[nodiscard]] bool prepare(HostSpace& host_space, Mmio& mmio);
+
+    // What the guest loses. One of the two is empty.
+    Range ports() const { return place_.in_memory != 0 ? Range{} : registers(); }
+    Range page() const;
 
     size_t room() override;
     void send(std::span<const u8> bytes) override;
@@ -25,13 +33,19 @@ public:
     bool write(CpuId cpu, Port port, u32 value) override;
 
 private:
-    static constexpr u16 port_count = 8;
+    static constexpr u64 register_count = 8;
 
+    u64 read(CpuId cpu, Range access) override;
+    void write(CpuId, Range, u64) override {}
+
+    Range registers() const { return {place_.address, register_count * place_.stride}; }
+    u32 get(unsigned number) const;
+    void put(std::span<const u8> bytes) const;
     u32 line_status();
     bool wait_for_empty_fifo();
     void empty_receiver();
 
-    u16 base_;
+    const UwUart place_;
     Ticks byte_time_;
 
     // The FIFO is emptied whenever the status is read, so that it does not overrun while a CPU

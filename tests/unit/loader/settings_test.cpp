@@ -162,12 +162,73 @@ TEST(Settings, WhatIsNoPartitionsGuidIsRefused) {
     EXPECT_EQ(Parsed("scratch = " + guid + ", " + guid).error.Line, 1);
 }
 
+TEST(Settings, TheNextLoaderMayBeElsewhereOrBeLookedFor) {
+    EXPECT_EQ(Parsed("next = a").settings.NextVolume, VolumeOwn);
+    EXPECT_EQ(Parsed("next = a\nnext_volume = Other").settings.NextVolume, VolumeOther);
+    const Parsed named("next = a\nnext_volume = PARTUUID=" + guid);
+    EXPECT_EQ(named.settings.NextVolume, VolumeNamed);
+    EXPECT_EQ(bytes_of(named.settings.NextPartition), guid_bytes);
+
+    const Parsed automatic("next = AUTO");
+    EXPECT_TRUE(automatic.ok && automatic.settings.FindNext);
+    EXPECT_EQ(Parsed::text_of(Parsed("next = /auto").settings.Next), u"\\auto");
+}
+
+TEST(Settings, ACardIsNamedAsLspciPrintsIt) {
+    for (const std::string value : {"3a:1f.7", "pci:3A:1F.7", "0000:3a:1f.7", "PCI:0000:3a:1f.7"}) {
+        const Parsed parsed("next = a\nport = " + value);
+        ASSERT_TRUE(parsed.ok) << value;
+        EXPECT_EQ(parsed.settings.PortKind, PortOfCard);
+        EXPECT_EQ(parsed.settings.PortFunction, 0x3aff00);
+    }
+}
+
+TEST(Settings, APortInMemoryIsNamedAsForLinuxsEarlyConsole) {
+    const SETTINGS wide = Parsed("port = mmio32:0x40fedc9000").settings;
+    EXPECT_EQ(std::tie(wide.PortKind, wide.PortAddress, wide.PortStride),
+              std::tuple(PortInMemory, 0x40fedc9000, 4));
+    EXPECT_EQ(Parsed("port = mmio:0xfedc9008").settings.PortStride, 1);
+}
+
+TEST(Settings, OnlyAFixedPortIsTakenToHaveTheStandardClock) {
+    for (const std::string port : {"pci", "spcr", "dbg2", "00:03.0", "com2\nuart_clock = auto"}) {
+        const Parsed parsed("next = a\nbaud = 921600\nport = " + port);
+        EXPECT_TRUE(parsed.ok) << port;
+        EXPECT_EQ(parsed.settings.UartClock, 0);
+    }
+    EXPECT_EQ(Parsed("port = pci\nuart_clock = 14745600").settings.Divisor, 8);
+}
+
 TEST(Settings, AFaultIsNamedWithItsLineAndLaterLinesStillCount) {
-    for (const std::string line :
-         {"colour = red", "just words", "pool = 3", "pool = 16.5", "pool = -4", "pool = 1,024",
-          "pool = 99999999999999999999", "pool =", "baud = 100000", "baud = 230400", "port = com5",
-          "port = 0x2f9", "port = 0x60", "lossless = maybe", "services = proceses",
-          "services =", "next = b.efi", "uart_clock = 2000000", "panic_after = 0x"}) {
+    for (const std::string line : {"colour = red",
+                                   "just words",
+                                   "pool = 3",
+                                   "pool = 16.5",
+                                   "pool = -4",
+                                   "pool = 1,024",
+                                   "pool = 99999999999999999999",
+                                   "pool =",
+                                   "baud = 100000",
+                                   "baud = 230400",
+                                   "port = com5",
+                                   "port = 0x2f9",
+                                   "port = 0x60",
+                                   "lossless = maybe",
+                                   "services = proceses",
+                                   "services =",
+                                   "next = b.efi",
+                                   "uart_clock = 2000000",
+                                   "panic_after = 0x",
+                                   "port = pci:",
+                                   "port = 00:20.0",
+                                   "port = 00:03.8",
+                                   "port = 00:03",
+                                   "port = 0001:00:03.0",
+                                   "port = mmio:0x3f8",
+                                   "port = mmio32:0xfedc9008",
+                                   "port = mmio:fedc9000",
+                                   "card_port = 0",
+                                   "next_volume = D:"}) {
         const Parsed parsed("next = a.efi\r\n\r\n" + line + "\r\non_failure = boot\r\n");
         EXPECT_FALSE(parsed.ok) << line;
         EXPECT_EQ(parsed.error.Line, 3) << line;

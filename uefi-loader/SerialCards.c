@@ -1,0 +1,159 @@
+/** @file
+  Serial ports on PCI. A card's class says that it has a 16550, but not where in its BARs.
+**/
+#include "Loader.h"
+
+#include <IndustryStandard/Acpi.h>
+#include <IndustryStandard/Pci.h>
+#include <Protocol/PciIo.h>
+
+typedef struct {
+    EFI_PCI_IO_PROTOCOL* Pci;
+    UINT32 Function;
+    PCI_DEVICE_INDEPENDENT_REGION Header;
+} CARD;
+
+typedef struct {
+    UINT64 Start;
+    UINT64 Size; ///< 0 if the BAR is not in use.
+    BOOLEAN InMemory;
+} BAR;
+
+typedef struct {
+    UINT16 Vendor; ///< 0 for any.
+    BOOLEAN InMemory;
+    UINT8 Stride;
+    UINT16 First; ///< The offset of a BAR's first port.
+    UINT16 Step;  ///< From one port to the next.
+} LAYOUT;
+
+/// They are tried in this order.
+STATIC CONST LAYOUT mLayouts[] = {
+    {0x1c00, FALSE, 1, 0xc0, UART_REGISTERS}, // WCH's CH382 and CH384.
+    {0, FALSE, 1, 0, UART_REGISTERS},
+    {0x1415, TRUE, 1, 0x1000, 0x200}, // Oxford's PCI Express chips.
+    {0, TRUE, 1, 0, UART_REGISTERS},
+    {0, TRUE, sizeof(UINT32), 0, UART_REGISTERS * sizeof(UINT32)},
+};
+
+/// Steps through the functions of the first PCI segment. Position starts at 0.
+STATIC BOOLEAN NextCard(IN OUT UINTN* Position, OUT CARD* Card) {
+    EFI_HANDLE* Handles = NULL;
+    UINTN Count = 0;
+    if (EFI_ERROR(
+            gBS->LocateHandleBuffer(ByProtocol, &gEfiPciIoProtocolGuid, NULL, &Count, &Handles))) {
+        return FALSE;
+    }
+    BOOLEAN Found = FALSE;
+    while (!Found && *Position < Count) {
+        UINTN Segment = 0;
+        UINTN Bus = 0;
+        UINTN Device = 0;
+        UINTN Function = 0;
+        gBS->HandleProtocol(Handles[(*Position)++], &gEfiPciIoProtocolGuid, (VOID**)&Card->Pci);
+        Found =
+            !EFI_ERROR(Card->Pci->GetLocation(Card->Pci, &Segment, &Bus, &Device, &Function)) &&
+            Segment == 0 &&
+            !EFI_ERROR(Card->Pci->Pci.Read(Card->Pci, EfiPciIoWidthUint32, 0,
+                                           sizeof Card->Header / sizeof(UINT32), &Card->Header));
+        Card->Function = PCI_FUNCTION(Bus, Device, Function);
+    }
+    FreePool(Handles);
+    return Found;
+}
+
+STATIC BAR BarOf(IN CONST CARD* Card, IN UINT8 Index) {
+    EFI_ACPI_ADDRESS_SPACE_DESCRIPTOR* Space = NULL;
+    BAR Bar = {0};
+    if (!EFI_ERROR(Card->Pci->GetBarAttributes(Card->Pci, Index, NULL, (VOID**)&Space))) {
+        if (Space->Desc == ACPI_ADDRESS_SPACE_DESCRIPTOR && Space->AddrRangeMin != 0) {
+            Bar = (BAR){Space->AddrRangeMin, Space->AddrLen,
+                        Space->ResType == ACPI_ADDRESS_SPACE_TYPE_MEM};
+        }
+        FreePool(Space);
+    }
+    return Bar;
+}
+
+/// The firmware also opens the bridges on the way.
+STATIC VOID Enable(IN CONST CARD* Card, IN BOOLEAN InMemory) {
+    Card->Pci->Attributes(Card->Pci, EfiPciIoAttributeOperationEnable,
+                          InMemory ? EFI_PCI_IO_ATTRIBUTE_MEMORY : EFI_PCI_IO_ATTRIBUTE_IO, NULL);
+}
+
+STATIC BOOLEAN IsSerial(IN CONST CARD* Card) {
+    CONST UINT8* Class = Card->Header.ClassCode;
+    return Class[2] == PCI_CLASS_SCC &&
+           (Class[1] == PCI_SUBCLASS_SERIAL || Class[1] == PCI_SUBCLASS_MULTIPORT_SERIAL);
+}
+
+UINTN ListCards(OUT UINT32* Functions, IN UINTN Most) {
+    UINTN Count = 0;
+    CARD Card;
+    for (UINTN Position = 0; Count < Most && NextCard(&Position, &Card);) {
+        if (IsSerial(&Card)) {
+            Functions[Count++] = Card.Function;
+        }
+    }
+    return Count;
+}
+
+CONST CHAR8* NameCard(IN UINT32 Function) {
+    return Refuse("pci:%02x:%02x.%x", BitFieldRead32(Function, 16, 23),
+                  BitFieldRead32(Function, 11, 15), BitFieldRead32(Function, 8, 10));
+}
+
+/// Counts ports through the BARs, since some cards have one for all and some have one for each.
+STATIC BOOLEAN TryLayout(IN CONST CARD* Card, IN CONST LAYOUT* Layout, IN UINT64 Skipped,
+                         OUT UwUart* Uart) {
+    for (UINT8 Index = 0; Index < PCI_MAX_BAR; Index++) {
+        CONST BAR Bar = BarOf(Card, Index);
+        if (Bar.InMemory != Layout->InMemory || Bar.Size <= Layout->First) {
+            continue;
+        }
+        CONST UINT64 Ports = (Bar.Size - Layout->First) / Layout->Step;
+        if (Skipped < Ports) {
+            *Uart = (UwUart){.address = Bar.Start + Layout->First + Skipped * Layout->Step,
+                             .stride = Layout->Stride,
+                             .in_memory = Bar.InMemory};
+            Enable(Card, Bar.InMemory);
+            return UartAnswers(Uart);
+        }
+        Skipped -= Ports;
+    }
+    return FALSE;
+}
+
+REFUSAL FindCardPort(IN UINT32 Function, IN UINT32 Number, OUT UwUart* Uart) {
+    CARD Card;
+    for (UINTN Position = 0; NextCard(&Position, &Card);) {
+        if (Card.Function != Function || !IsSerial(&Card)) {
+            continue; // Looking for a UART in another device would upset it.
+        }
+        for (CONST LAYOUT* Layout = mLayouts; Layout < mLayouts + ARRAY_SIZE(mLayouts); Layout++) {
+            if ((Layout->Vendor == 0 || Layout->Vendor == Card.Header.VendorId) &&
+                TryLayout(&Card, Layout, Number - 1, Uart)) {
+                return NULL;
+            }
+        }
+        return Refuse("port %u of the card %a was not found: correct `card_port`, or give its "
+                      "address in `port`",
+                      Number, NameCard(Function));
+    }
+    return Refuse("%a is no serial card: set `port` to one that `lspci` lists", NameCard(Function));
+}
+
+VOID FindCardOf(IN OUT UwUart* Uart) {
+    CARD Card;
+    for (UINTN Position = 0; NextCard(&Position, &Card);) {
+        for (UINT8 Index = 0; Index < PCI_MAX_BAR; Index++) {
+            CONST BAR Bar = BarOf(&Card, Index);
+            if (Bar.InMemory == Uart->in_memory && Uart->address - Bar.Start < Bar.Size) {
+                Uart->on_pci = TRUE;
+                Uart->function = Card.Function;
+                Enable(&Card, Bar.InMemory);
+                return;
+            }
+        }
+    }
+}
