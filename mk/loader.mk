@@ -3,7 +3,9 @@
 LOADER_SOURCES := $(wildcard uefi-loader/*.c)
 UNIT_SOURCES_loader := $(addprefix uefi-loader/,Journal.c Settings.c SettingsText.c)
 
-PACKAGE_DATA += $(DATA)/underwatch.efi
+PACKAGE_DATA += $(DATA)/underwatch.efi $(DATA)/settings.so
+TEST_PACKAGES += sbsigntool:sbsign dosfstools:fsck.fat fdisk:sfdisk
+FULL_PACKAGES += mmdebstrap:mmdebstrap fakechroot:fakechroot fakeroot:fakeroot
 
 $(BUILD)/generated/EmbeddedImage.c: $(BUILD)/hypervisor.bin tools/underwatch/version.py
 	$(call step,EMBED)
@@ -16,4 +18,12 @@ $(BUILD)/underwatch.efi: $(wildcard uefi-loader/*) hv/boot.h cow/journal.h \
 	$(call step,EDK2)
 	$(call edk2_build,uefi-loader/Underwatch.dsc,Underwatch)
 
+# The host checks settings with the loader's own parser.
+SETTINGS_SOURCES := tools/settings/reading.c $(addprefix uefi-loader/,Settings.c SettingsText.c)
+
+$(BUILD)/settings.so: $(SETTINGS_SOURCES) $(wildcard uefi-loader/Settings*.h) hv/boot.h $(EDK2)/ready
+	$(call step,CC)
+	@$(CC) -I. $(EDK2_INCLUDES) $(WARNINGS) -O2 -fPIC -shared -s $(SETTINGS_SOURCES) -o $@
+
 $(eval $(call tidy,$(LOADER_SOURCES),$(EDK2_TIDY_FLAGS)))
+$(eval $(call tidy,tools/settings/reading.c,-I. $(EDK2_INCLUDES)))

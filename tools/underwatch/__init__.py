@@ -14,6 +14,16 @@ if TYPE_CHECKING:
     from underwatch.export import export_log
     from underwatch.guest import Guest
     from underwatch.hidden import find_hidden, read_reports
+    from underwatch.installing import (
+        InstallPlan,
+        install,
+        make_image,
+        plan_image,
+        plan_install,
+        plan_uninstall,
+        sign,
+        uninstall,
+    )
     from underwatch.log import Event, Notice, read_log
     from underwatch.log.verification import Verification, verify_log
     from underwatch.machine import Machine
@@ -33,6 +43,7 @@ __all__ = [
     "Event",
     "Guest",
     "Hit",
+    "InstallPlan",
     "LapsedError",
     "LinkError",
     "Machine",
@@ -53,12 +64,19 @@ __all__ = [
     "estimate_working_set",
     "export_log",
     "find_hidden",
+    "install",
     "make_bundle",
+    "make_image",
     "open_tables",
+    "plan_image",
+    "plan_install",
+    "plan_uninstall",
     "query",
     "read_log",
     "read_reports",
+    "sign",
     "simulate_cache",
+    "uninstall",
     "verify_bundle",
     "verify_log",
     "write_report",
@@ -84,6 +102,7 @@ _HOMES = (
     "log.verification",
     "report",
     "bundle",
+    "installing",
 )
 
 

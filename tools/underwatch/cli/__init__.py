@@ -15,6 +15,7 @@ from underwatch.cli import (
     dump,
     gdbserver,
     hidden,
+    install,
     memory,
     mount,
     probe,
@@ -42,6 +43,7 @@ app = typer.Typer(
 )
 _COMMANDS = (
     *(run, setup, attach, events, exec, stop),
+    *(install.install, install.uninstall, install.image, install.sign),
     *(control.status, ps.ps, top.top, hidden.hidden, hidden.reported),
     *(control.enable, control.disable, control.pause, control.resume, control.regs),
     *(memory.read, memory.write, memory.search, memory.hash),
