@@ -42,6 +42,9 @@ UW_CALL UwU64 measure(const UwBootInfo* info) {
 }
 
 UW_CALL UwRefusal prepare(const UwBootInfo* info) {
+    if (const Refusal refusal = backend().check_machine(*info)) {
+        return refusal;
+    }
     const Range rest{image::memory().end(), info->reserved.size - image::memory().size};
     return Hypervisor::create(*info, rest) != nullptr
                ? nullptr

@@ -57,7 +57,7 @@ void send_nmi(CpuId target) {
 u64 Hypervisor::memory_needed(const UwBootInfo& boot) {
     const u64 per_cpu = pages_for(sizeof(Cpu)) + pages_for(backend().vcpu_size()) + 1;
     const u64 objects = pages_for(sizeof(Hypervisor)) + log_pages + boot.cpus * per_cpu +
-                        disk::Ide::pages_needed() +
+                        pages_for(backend().shared_size(boot.cpus)) + disk::Ide::pages_needed() +
                         Services::pages_needed(Services::at_boot(boot), ram_size(boot));
 
     const u64 addresses = bit(std::min(x86::physical_address_bits(), PageTable::address_bits));
@@ -112,7 +112,7 @@ bool Hypervisor::prepare() {
     install_trap_handlers();
     if (!host_space.map_all(map) || !watches.map_all_memory() ||
         !self_guard.protect(watches, map) || !mmio.prepare() || !timers.prepare(host_space, map) ||
-        !interrupts.prepare(host_space, map, boot.io_apics) ||
+        !backend().attach(*this) || !interrupts.prepare(host_space, map, boot.io_apics) ||
         !ide.prepare(pool, memory, reporter, clock)) {
         return false;
     }
@@ -132,7 +132,7 @@ bool Hypervisor::prepare() {
 }
 
 bool Hypervisor::add_cpu(CpuId id) {
-    Vcpu* vcpu = backend().make_vcpu(pool, memory, cpuid, watches.root_address());
+    Vcpu* vcpu = backend().make_vcpu(id, pool, memory, cpuid, watches.root_address());
     if (vcpu == nullptr) {
         return false;
     }

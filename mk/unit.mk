@@ -5,14 +5,15 @@
 UNIT_FLAGS := -std=c++20 -Itests/unit/hv/model -I. -I$(BUILD)/generated $(LIBRARY_FLAGS) $(WARNINGS)
 SANITIZE := -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
-UNIT_SOURCES_hv := $(wildcard hv/memory/*.cpp) hv/cpu/doorbells.cpp hv/devices/pci_bars.cpp \
+UNIT_SOURCES_hv := $(wildcard hv/memory/*.cpp) hv/cpu/doorbells.cpp hv/cpu/vcpu.cpp hv/devices/pci_bars.cpp \
     hv/emulate/cpuid_policy.cpp hv/report/reporter.cpp $(EVENTLOG_SOURCES) \
     $(addprefix hv/vmx/,control_registers.cpp events.cpp exits.cpp guards.cpp registers.cpp \
         state.cpp vmx_vcpu.cpp)
 UNIT_SOURCES_orders := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp $(LIBRARY_SOURCES) \
     $(wildcard hv/orders/*_job.cpp) hv/orders/dispatcher.cpp hv/orders/memory_orders.cpp
 UNIT_SOURCES_introspect := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/orders/range_job.cpp \
-    $(ZYDIS_SOURCES) $(addprefix introspect/hidden/,inflater.cpp report.cpp spin_site.cpp) \
+    $(ZYDIS_SOURCES) hv/emulate/decoder.cpp \
+    $(addprefix introspect/hidden/,inflater.cpp report.cpp spin_site.cpp) \
     $(addprefix introspect/processes/,tracker.cpp tracker_moments.cpp user_mappings.cpp) \
     $(addprefix introspect/probes/,fetch_job.cpp interpreter.cpp program.cpp table.cpp traps.cpp \
         values.cpp)

@@ -75,6 +75,9 @@ public:
 
     Doorbell& operator[](CpuId cpu) { return bells_[cpu]; }
 
+    // Makes the CPU's current or next entry return, with no request.
+    void ring(CpuId cpu);
+
     // These two wait for no lock on the other CPUs, so the caller may hold any.
     void invalidate_all_cpus() override;
 
@@ -112,7 +115,6 @@ private:
         void* work;
     };
 
-    void ring(CpuId cpu);
     void summon(CpuId cpu, Request request);
     void wait_until_out_of_guest(Request request) const;
     bool send_errand(CpuId target, const Errand& errand);

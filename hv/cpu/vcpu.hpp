@@ -3,6 +3,7 @@
 #pragma once
 
 #include "eventlog/orders.hpp"
+#include "hv/boot.h"
 #include "hv/cpu/busy_clock.hpp"
 #include "hv/cpu/exit.hpp"
 #include "hv/memory/guest_memory.hpp"
@@ -14,6 +15,7 @@ namespace uw {
 
 class CpuidPolicy;
 class HostCpu;
+class Hypervisor;
 
 // Null for success; see UwRefusal.
 using Refusal = const char*;
@@ -47,7 +49,7 @@ class Vcpu : public Stepper {
 public:
     enum class Activity : u8 {
         running,
-        halted,    // It runs nothing without an exit first. Known only with `track_idle`.
+        halted,    // It runs nothing without an exit first. Sure to be known with `track_idle`.
         unstarted, // It waits for a start-up IPI, and nothing else can make it exit.
     };
 
@@ -160,6 +162,9 @@ protected:
         asm("incq %0" : "+m"(exit_counts_[static_cast<size_t>(reason)]));
     }
 
+    bool may_write(orders::Register name, u64 value) const; // The rule of `write_register`.
+    void reset_general_and_debug_registers();               // As an INIT does; not DR6 and DR7.
+
     x86::Registers registers_;
     QuickPorts* quick_ports_ = nullptr;
     Ticks deadline_ = 0;
@@ -177,15 +182,26 @@ public:
     // Can the calling CPU run the hypervisor?
     virtual Refusal check_cpu() const = 0;
 
-    // The rest is for machines that passed that check.
+    // Has the machine the devices that the back end needs?
+    virtual Refusal check_machine(const UwBootInfo&) const { return nullptr; }
+
+    // The rest is for machines that passed those checks.
     virtual const SecondLevelFormat& second_level() const = 0;
     virtual Features withheld_features() const = 0; // Those that would raise #UD in a guest.
     virtual u64 vcpu_size() const = 0;
-    virtual Vcpu* make_vcpu(PagePool& pool, GuestMemory& memory, const CpuidPolicy& cpuid,
+    virtual u64 shared_size(u32 /*cpus*/) const { return 0; } // What `attach` takes of the pool.
+
+    // Takes those devices, before the first vCPU is made. False if memory ran out.
+    [[nodiscard]] virtual bool attach(Hypervisor&) { return true; }
+
+    virtual Vcpu* make_vcpu(CpuId id, PagePool& pool, GuestMemory& memory, const CpuidPolicy& cpuid,
                             u64 second_level_root) = 0;
 
     // For all CPUs.
     virtual void trap_port(u16 port) = 0;
+
+    // Starts a CPU at address 0, if that takes more than a start-up IPI from the APIC.
+    virtual bool emulate_startup(CpuId) { return false; }
 
 protected:
     ~Backend() = default;

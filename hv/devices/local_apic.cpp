@@ -1,5 +1,6 @@
 #include "hv/devices/local_apic.hpp"
 
+#include "hv/cpu/vcpu.hpp"
 #include "hv/x86/msr.hpp"
 
 namespace uw {
@@ -13,7 +14,8 @@ constexpr unsigned max_busy_polls = 100'000;
 } // namespace
 
 LocalApic::LocalApic(HostSpace& space, CpuId cpu)
-    : space_(space), window_{HostSpace::apic_windows.start + cpu * page_size, page_size} {}
+    : space_(space), cpu_(cpu),
+      window_{HostSpace::apic_windows.start + cpu * page_size, page_size} {}
 
 bool LocalApic::prepare() {
     return space_.unmap(window_);
@@ -78,7 +80,9 @@ void LocalApic::send_nmi(const LocalApic& target) {
 }
 
 void LocalApic::send_startup(const LocalApic& target) {
-    send(target.id_, command_startup);
+    if (!backend().emulate_startup(target.cpu_)) {
+        send(target.id_, command_startup);
+    }
 }
 
 void LocalApic::send_interrupt(u32 destination, u32 entry) {

@@ -17,6 +17,15 @@ public:
     // Follows IA32_APIC_BASE. Call it whenever that may have changed.
     void locate();
 
+    using Register = apic::Register;
+
+    u32 id() const { return id_; }
+    bool is_memory_mapped() const { return mode_ == Mode::memory_mapped; }
+
+    // In x2APIC mode the register and the value must be valid.
+    u32 read(Register name) const;
+    void write(Register name, u64 value);
+
     void send_nmi(const LocalApic& target);
 
     // What an INIT does to the APIC, which one that causes an exit leaves undone.
@@ -60,18 +69,15 @@ public:
 private:
     enum class Mode : u8 { off, memory_mapped, x2apic };
 
-    using Register = apic::Register;
-
     void send(u32 destination, u32 command);
     void move_to(u64 base);
     std::span<const Register> local_vectors() const;
     Vectors read_vectors(Register first) const;
     bool has_any(Register first) const;
-    u32 read(Register name) const;
-    void write(Register name, u64 value);
     bool wait_until_idle() const;
 
     HostSpace& space_;
+    CpuId cpu_;
     Range window_;
     Mode mode_ = Mode::off;
     std::atomic<u32> id_{0};

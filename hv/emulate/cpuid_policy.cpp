@@ -14,9 +14,9 @@ namespace leaf = x86::leaf;
 
 constexpr std::array never_offered{
     // Nested virtualization and measured launch.
-    feature::vmx, feature::smx,
+    feature::vmx, feature::smx, feature::svm, feature::skinit,
     // MWAIT reaches sleep states that stop the timer which serves the link, and hides idle time.
-    feature::monitor,
+    feature::monitor, feature::user_monitor,
     // These write to memory around the second-level tables, or while the hypervisor runs.
     feature::trace, feature::trace_state, feature::debug_store, feature::debug_store_64,
     feature::debug_store_by_privilege, feature::hardware_feedback, feature::thread_director,
@@ -87,9 +87,14 @@ CpuidResult CpuidPolicy::high_leaf(CpuidResult result, u32 number) const {
     if (number >= leaf::hypervisor_first && number <= leaf::hypervisor_last) {
         return hypervisor_leaf(number);
     }
-    if (number == leaf::address_sizes &&
-        x86::physical_width.get(result.eax) > PageTable::address_bits) {
-        result.eax |= x86::mappable_width.place(PageTable::address_bits);
+    if (number == leaf::svm || number == leaf::encrypted_memory) {
+        return {};
+    }
+    if (number == leaf::address_sizes) {
+        result.ebx &= ~feature::broadcast_invalidation.mask();
+        if (x86::physical_width.get(result.eax) > PageTable::address_bits) {
+            result.eax |= x86::mappable_width.place(PageTable::address_bits);
+        }
     }
     return number == leaf::extended_features ? result & extended_kept_ : result;
 }

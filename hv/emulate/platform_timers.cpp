@@ -1,29 +1,13 @@
 #include "hv/emulate/platform_timers.hpp"
 
+#include "hv/x86/hpet.hpp"
 #include "hv/x86/instructions.hpp"
 
 namespace uw {
 namespace {
 
-// IA-PC HPET specification 1.0a, section 2.3.
-constexpr u64 hpet_capabilities_register = 0x00;
-constexpr BitField last_comparator{8, 5};
-constexpr u64 hpet_configuration_register = 0x10;
-constexpr u32 hpet_enable = bit(0); // With the bit clear, the counter stands still.
-constexpr u64 hpet_status_register = 0x20;
-constexpr u64 hpet_counter_register = 0xf0;
-
-// Each comparator's registers, from its configuration on.
-constexpr u64 comparator_at(size_t index) {
-    return 0x100 + 0x20 * index;
-}
-constexpr u64 comparator_value = 0x08;
-constexpr u64 comparator_message = 0x10;
-constexpr u32 raises_interrupts = bit(2);
-constexpr u32 periodic = bit(3);
-constexpr u32 is_wide = bit(5);
-constexpr u32 set_value = bit(6); // For one write. Otherwise a periodic one takes it as its period.
-constexpr u32 made_narrow = bit(8);
+using hpet::comparator_at, hpet::comparator_message, hpet::comparator_value;
+using hpet::periodic, hpet::raises_interrupts;
 
 // For the measuring of a period.
 constexpr u64 run_up_counts = 128;
@@ -49,17 +33,17 @@ void PlatformTimers::stop() {
     for (u64 port = acpi_ports().start; port < acpi_ports().end(); ++port) {
         backend().trap_port(port);
     }
-    hpet_configuration_ = hpet_ != 0 ? hpet(hpet_configuration_register) : 0;
-    if ((hpet_configuration_ & hpet_enable) != 0) {
-        hpet(hpet_configuration_register) = hpet_configuration_ & ~hpet_enable;
+    hpet_configuration_ = hpet_ != 0 ? hpet(hpet::configuration) : 0;
+    if ((hpet_configuration_ & hpet::enable) != 0) {
+        hpet(hpet::configuration) = hpet_configuration_ & ~hpet::enable;
     }
     acpi_stopped_at_ = read_acpi_timer();
     stopped_at_ = now();
 }
 
 Ticks PlatformTimers::start() {
-    if ((hpet_configuration_ & hpet_enable) != 0) {
-        hpet(hpet_configuration_register) = hpet_configuration_;
+    if ((hpet_configuration_ & hpet::enable) != 0) {
+        hpet(hpet::configuration) = hpet_configuration_;
     }
     acpi_hidden_ += read_acpi_timer() - acpi_stopped_at_;
     const Ticks length = std::max(now(), stopped_at_) - stopped_at_; // It may be another CPU's.
@@ -84,10 +68,9 @@ void PlatformTimers::save(State& state) const {
         return;
     }
     state.hpet_configuration = hpet_configuration_;
-    state.hpet_count = read_hpet_pair(hpet_counter_register);
+    state.hpet_count = read_hpet_pair(hpet::counter);
     state.comparators.clear();
-    for (size_t index = 0; index <= last_comparator.get(hpet(hpet_capabilities_register));
-         ++index) {
+    for (size_t index = 0; index <= hpet::last_comparator.get(hpet(hpet::capabilities)); ++index) {
         const u64 at = comparator_at(index);
         state.comparators.push_back({hpet(at), read_hpet_pair(at + comparator_value),
                                      read_hpet_pair(at + comparator_message), std::nullopt});
@@ -98,7 +81,7 @@ void PlatformTimers::save(State& state) const {
     if (std::ranges::none_of(state.comparators, is_ticking)) {
         return;
     }
-    const u32 status = hpet(hpet_status_register);
+    const u32 status = hpet(hpet::status);
     for (size_t index = 0; const State::Comparator& each : state.comparators) {
         hpet(comparator_at(index++)) = each.configuration & ~raises_interrupts;
     }
@@ -108,25 +91,27 @@ void PlatformTimers::save(State& state) const {
         }
         ++index;
     }
-    hpet(hpet_status_register) = hpet(hpet_status_register) & ~status;
+    hpet(hpet::status) = hpet(hpet::status) & ~status;
     write_hpet(state);
 }
 
 // A period cannot be read. But the comparator moves on by it when the counter passes.
 u64 PlatformTimers::measure_period(u64 comparator) const {
-    const u64 mask = (hpet(comparator) & (is_wide | made_narrow)) == is_wide ? ~u64{0} : ~u32{0};
+    const u64 mask = (hpet(comparator) & (hpet::is_wide | hpet::made_narrow)) == hpet::is_wide
+                         ? ~u64{0}
+                         : ~u32{0};
     const u64 value = comparator + comparator_value;
     u64 moved = 0;
     for (unsigned round = 0; round < most_measurings; ++round) {
         const u64 before = read_hpet_pair(value);
-        write_hpet_pair(hpet_counter_register, before - run_up_counts);
-        hpet(hpet_configuration_register) = hpet_configuration_ | hpet_enable;
+        write_hpet_pair(hpet::counter, before - run_up_counts);
+        hpet(hpet::configuration) = hpet_configuration_ | hpet::enable;
         for (unsigned polls = 0; polls < most_polls && read_hpet_pair(value) == before; ++polls) {
             relax();
         }
-        hpet(hpet_configuration_register) = hpet_configuration_ & ~hpet_enable;
+        hpet(hpet::configuration) = hpet_configuration_ & ~hpet::enable;
         moved = (read_hpet_pair(value) - before) & mask;
-        if (((read_hpet_pair(hpet_counter_register) - before) & mask) < moved / 2) {
+        if (((read_hpet_pair(hpet::counter) - before) & mask) < moved / 2) {
             break; // So it cannot have passed twice.
         }
     }
@@ -134,16 +119,16 @@ u64 PlatformTimers::measure_period(u64 comparator) const {
 }
 
 void PlatformTimers::write_hpet(const State& state) const {
-    hpet(hpet_configuration_register) = state.hpet_configuration & ~hpet_enable;
-    write_hpet_pair(hpet_counter_register, state.hpet_count);
+    hpet(hpet::configuration) = state.hpet_configuration & ~hpet::enable;
+    write_hpet_pair(hpet::counter, state.hpet_count);
     for (size_t index = 0; const State::Comparator& each : state.comparators) {
         const u64 at = comparator_at(index++);
         write_hpet_pair(at + comparator_message, each.message);
         hpet(at) = each.configuration;
         if (each.period) {
-            hpet(at) = each.configuration | set_value;
+            hpet(at) = each.configuration | hpet::set_value;
             hpet(at + comparator_value + sizeof(u32)) = each.value >> 32;
-            hpet(at) = each.configuration | set_value;
+            hpet(at) = each.configuration | hpet::set_value;
             hpet(at + comparator_value) = each.value;
             write_hpet_pair(at + comparator_value, *each.period);
         } else if ((each.configuration & periodic) == 0) {
@@ -160,7 +145,7 @@ void PlatformTimers::restore(const State& state) {
     }
     hpet_configuration_ = state.hpet_configuration;
     write_hpet(state);
-    hpet(hpet_status_register) = hpet(hpet_status_register);
+    hpet(hpet::status) = hpet(hpet::status);
 }
 
 std::optional<u32> PlatformTimers::read(CpuId, Port port) {

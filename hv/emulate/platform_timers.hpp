@@ -15,6 +15,9 @@ public:
 
     [[nodiscard]] bool prepare(HostSpace& space, const MemoryMap& map);
 
+    // For a back end that keeps the HPET to itself. Gives where its registers are mapped.
+    u64 give_up_hpet() { return std::exchange(hpet_, 0); }
+
     // In turn, while no CPU runs the guest. `start` gives the length of the pause.
     void stop();
     Ticks start();

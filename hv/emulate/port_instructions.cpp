@@ -1,7 +1,6 @@
 #include "hv/emulate/port_instructions.hpp"
 
 #include "hv/hypervisor.hpp"
-#include "hv/x86/instructions.hpp"
 
 namespace uw {
 namespace {
@@ -49,10 +48,10 @@ std::optional<Parts> locate_operand(Cpu& cpu, Virtual start, size_t size, bool w
             return false;
         }
         using namespace x86::page_fault;
-        x86::write_cr2(address.value);
-        vcpu.raise(x86::Vector::page_fault,
-                   (page ? present : 0) | (write ? x86::page_fault::write : 0) |
-                       (vcpu.privilege() == x86::user_privilege ? user : 0));
+        vcpu.deliver_fault({x86::Vector::page_fault,
+                            (page ? present : 0) | (write ? x86::page_fault::write : 0) |
+                                (vcpu.privilege() == x86::user_privilege ? user : 0),
+                            address});
         return false;
     });
     return found ? std::optional{parts} : std::nullopt;
@@ -140,8 +139,7 @@ void emulate_port_string(Cpu& cpu, const exits::PortString& string) {
     if (!string.repeated || is_done()) {
         vcpu.skip_instruction();
     } else if ((vcpu.rflags() & x86::rflags::trap) != 0) { // Each round is a step of its own.
-        x86::write_dr6(x86::read_dr6() | x86::dr6::single_step);
-        vcpu.raise(x86::Vector::debug);
+        vcpu.skip_bytes(0);
     }
 }
 

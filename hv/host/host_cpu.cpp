@@ -1,5 +1,7 @@
 #include "hv/host/host_cpu.hpp"
 
+#include "hv/x86/registers.hpp"
+
 namespace uw {
 
 HostCpu::HostCpu(HostSpace& space, void* owner, Main entry)
@@ -12,6 +14,12 @@ HostCpu::HostCpu(HostSpace& space, void* owner, Main entry)
     gdt_[task_selector / sizeof(u64)] =
         descriptor::make(segment::busy_task, task_state(), sizeof task_state_ - 1);
     gdt_[task_selector / sizeof(u64) + 1] = task_state() >> 32;
+}
+
+void HostCpu::load_tables() const {
+    const x86::TablePointer pointer{sizeof gdt_ - 1, gdt()};
+    asm volatile("lgdt %0" : : "m"(pointer) : "memory");
+    load_host_idt();
 }
 
 bool HostCpu::guard_stacks() {

@@ -36,6 +36,9 @@ public:
     Range stack() const { return stack_.memory(); }
     Main main() const { return main_; }
 
+    // For a back end whose exits do not load the GDT and the IDT.
+    void load_tables() const;
+
 private:
     template <size_t Pages>
     struct alignas(page_size) Stack {
@@ -58,6 +61,7 @@ private:
 // One interrupt descriptor table serves all CPUs.
 void install_trap_handlers();
 u64 host_idt();
+void load_host_idt();
 
 // Accepts the interrupt that is pending, if any is, and so leaves it in service.
 void ignore_one_interrupt();

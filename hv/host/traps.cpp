@@ -46,6 +46,11 @@ u64 host_idt() {
     return address_of(&idt);
 }
 
+void load_host_idt() {
+    load_idt(idt);
+}
+
+// AMD's #SX stands for an INIT from a device. One that finds the guest running also makes it exit.
 extern "C" [[gnu::used]] void handle_trap(TrapFrame* frame) {
     const auto vector = static_cast<x86::Vector>(frame->vector);
     if (vector == x86::Vector::nmi) {
@@ -54,7 +59,7 @@ extern "C" [[gnu::used]] void handle_trap(TrapFrame* frame) {
                frame->rip >= reinterpret_cast<u64>(&x86::fallible_start) &&
                frame->rip < reinterpret_cast<u64>(&x86::fallible_failed)) {
         frame->rip = reinterpret_cast<u64>(&x86::fallible_failed);
-    } else {
+    } else if (vector != x86::Vector::security) {
         panic(*frame);
     }
 }

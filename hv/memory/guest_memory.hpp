@@ -4,6 +4,7 @@
 
 #include "hv/memory/memory_map.hpp"
 #include "hv/memory/page_watches.hpp"
+#include "hv/x86/registers.hpp"
 
 #include <cstring>
 
@@ -15,6 +16,15 @@ struct Paging {
 
     Mode mode = Mode::off;
     Physical root;
+
+    static Paging of_long_mode(u64 cr3, u64 cr4) {
+        return {(cr4 & x86::cr4::five_levels) != 0 ? Mode::five_levels : Mode::four_levels,
+                {cr3 & x86::entry::frame}};
+    }
+
+    static Paging outside_long_mode(u64 cr0) {
+        return {(cr0 & x86::cr0::paging) != 0 ? Mode::legacy : Mode::off, {}};
+    }
 
     // Zero outside 64-bit paging.
     x86::Level levels() const {

@@ -16,6 +16,9 @@ public:
     // without reading, and only some can allow execution without it.
     virtual Access expressible(Access wanted) const = 0;
 
+    // Whether the processor needs leave to write to each of the guest's page tables that it reads.
+    virtual bool walks_are_writes() const { return false; }
+
     virtual u64 with_access(u64 bits, Access allowed) const = 0;
     virtual u64 with_type(u64 bits, MemoryType type) const = 0;
 

@@ -1,10 +1,10 @@
 // VT-x as the back end.
+#include "hv/cpu/backends.hpp"
 #include "hv/vmx/capabilities.hpp"
 #include "hv/vmx/ept_format.hpp"
 #include "hv/vmx/vmx_vcpu.hpp"
 
-namespace uw {
-namespace vmx {
+namespace uw::vmx {
 namespace {
 
 class VmxBackend final : public Backend {
@@ -41,7 +41,7 @@ public:
 
     u64 vcpu_size() const override { return sizeof(VmxVcpu); }
 
-    Vcpu* make_vcpu(PagePool& pool, GuestMemory& memory, const CpuidPolicy& cpuid,
+    Vcpu* make_vcpu(CpuId, PagePool& pool, GuestMemory& memory, const CpuidPolicy& cpuid,
                     u64 second_level_root) override {
         return pool.make<VmxVcpu>(memory, cpuid, second_level_root, ports);
     }
@@ -56,10 +56,9 @@ private:
 constinit VmxBackend the_backend;
 
 } // namespace
-} // namespace vmx
 
 Backend& backend() {
-    return vmx::the_backend;
+    return the_backend;
 }
 
-} // namespace uw
+} // namespace uw::vmx

@@ -12,13 +12,6 @@ constexpr u32 make_event(u32 type, Vector vector) {
     return event::valid | event::type.place(type) | static_cast<u32>(vector);
 }
 
-constexpr bool has_error_code(Vector vector) {
-    using enum Vector;
-    return (set_of(vector) & set_of(double_fault, invalid_task, segment_not_present, stack_fault,
-                                    general_protection, page_fault, alignment_check,
-                                    control_protection)) != 0;
-}
-
 } // namespace
 
 void VmxVcpu::skip_instruction() {

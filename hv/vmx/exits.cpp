@@ -231,16 +231,11 @@ Exit VmxVcpu::on_init() {
     guest::idt_base.write(0);
     guest::idt_limit.write(segment::real_mode_limit);
 
-    registers_ = {};
-    registers_[Gpr::rdx] = cpuid(leaf::features).eax;
+    reset_general_and_debug_registers();
     guest::rsp.write(0);
     guest::rip.write(0);
     guest::rflags.write(rflags::always_set);
 
-    write_dr0(0);
-    write_dr1(0);
-    write_dr2(0);
-    write_dr3(0);
     write_dr6(dr6::at_reset);
     guest::dr7.write(dr7::at_reset);
     guest::pending_debug.write(0);

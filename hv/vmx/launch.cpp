@@ -1,4 +1,5 @@
 // Turns a CPU that runs the firmware into one that runs it as a guest.
+#include "hv/cpu/segments.hpp"
 #include "hv/host/host_cpu.hpp"
 #include "hv/host/panic.hpp"
 #include "hv/vmx/capabilities.hpp"
@@ -13,49 +14,24 @@ using x86::Msr;
 // The guest sees these clear, and may not set them.
 constexpr u64 withheld_cr4 = x86::cr4::vmx | x86::cr4::smx | x86::cr4::fred;
 
-std::array<u16, segment_count> current_selectors() {
-    std::array<u16, segment_count> selectors{};
-    asm("mov %%es, %0; mov %%cs, %1; mov %%ss, %2; mov %%ds, %3;"
-        "mov %%fs, %4; mov %%gs, %5; sldt %6; str %7"
-        : "=m"(selectors[es]), "=m"(selectors[cs]), "=m"(selectors[ss]), "=m"(selectors[ds]),
-          "=m"(selectors[fs]), "=m"(selectors[gs]), "=m"(selectors[ldtr]), "=m"(selectors[tr]));
-    return selectors;
-}
-
-void copy_segment(Segment segment, u16 selector, const x86::TablePointer& gdt) {
-    guest::selector[segment].write(selector);
-    const u16 offset = selector & x86::segment::selector_index;
-    if (offset == 0) {
-        // Firmware has no task state segment, but a guest must appear to have one.
-        guest::attributes[segment].write(segment == tr ? x86::segment::busy_task
-                                                       : segment_unusable);
-        guest::limit[segment].write(x86::segment::real_mode_limit);
-        guest::base[segment].write(0);
-        return;
-    }
-    const u64* words = pointer_to<u64>(gdt.base + offset);
-    const bool is_system = segment >= ldtr;
-    const u32 attributes = x86::descriptor::attributes.get(words[0]) & x86::segment::all;
-    u32 limit = 0;
-    asm("lsl %1, %0" : "+r"(limit) : "r"(u32{selector}) : "cc");
-    guest::attributes[segment].write(is_system ? attributes : attributes | x86::segment::accessed);
-    guest::limit[segment].write(limit);
-    guest::base[segment].write(x86::descriptor::base_of(words[0], is_system ? words[1] : 0));
+// Firmware has no task state segment, but a guest must appear to have one.
+void copy_segment(Segment segment, const SegmentState& state) {
+    const u32 if_null = segment == tr ? x86::segment::busy_task : segment_unusable;
+    guest::selector[segment].write(state.selector);
+    guest::attributes[segment].write(state.attributes != 0 ? state.attributes : if_null);
+    guest::limit[segment].write(state.limit);
+    guest::base[segment].write(state.base);
 }
 
 void write_guest_state(const Caller& caller, u64 cr0, u64 cr4) {
-    x86::TablePointer gdt{};
-    x86::TablePointer idt{};
-    asm("sgdt %0; sidt %1" : "=m"(gdt), "=m"(idt));
-    guest::gdt_base.write(gdt.base);
-    guest::gdt_limit.write(gdt.limit);
-    guest::idt_base.write(idt.base);
-    guest::idt_limit.write(idt.limit);
-    for (u8 segment = 0; const u16 selector : current_selectors()) {
-        copy_segment(static_cast<Segment>(segment++), selector, gdt);
+    const LoadedSegments loaded = loaded_segments();
+    guest::gdt_base.write(loaded.gdt.base);
+    guest::gdt_limit.write(loaded.gdt.limit);
+    guest::idt_base.write(loaded.idt.base);
+    guest::idt_limit.write(loaded.idt.limit);
+    for (u8 segment = 0; const SegmentState& state : loaded.segments) {
+        copy_segment(static_cast<Segment>(segment++), state);
     }
-    guest::base[fs].write(x86::read(Msr::fs_base));
-    guest::base[gs].write(x86::read(Msr::gs_base));
 
     control::cr0_shadow.write(cr0);
     control::cr4_shadow.write(0);

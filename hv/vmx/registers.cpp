@@ -56,19 +56,17 @@ u64 VmxVcpu::read_register(Register name) const {
 }
 
 bool VmxVcpu::write_register(Register name, u64 value) {
+    if (!may_write(name, value)) {
+        return false;
+    }
     if (name == Register::rsp) {
         guest::rsp.write(value);
-    } else if (name <= Register::r15) {
-        registers_[static_cast<x86::Gpr>(name)] = value;
-    } else if (name == Register::rip &&
-               (in_64_bit_mode() ? x86::is_canonical({value}, paging().levels())
-                                 : value <= low_bits(32))) {
+    } else if (name == Register::rip) {
         guest::rip.write(value);
-    } else if (name == Register::rflags &&
-               ((value ^ rflags()) & ~(x86::rflags::arithmetic | x86::rflags::direction)) == 0) {
+    } else if (name == Register::rflags) {
         guest::rflags.write(value);
     } else {
-        return false;
+        registers_[static_cast<x86::Gpr>(name)] = value;
     }
     return true;
 }

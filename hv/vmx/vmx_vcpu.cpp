@@ -68,13 +68,9 @@ Instruction VmxVcpu::next_instruction() const {
 }
 
 Paging VmxVcpu::paging() const {
-    using Mode = Paging::Mode;
-    if ((guest::efer.read() & x86::efer::long_mode_active) == 0) {
-        return {(guest::cr0.read() & x86::cr0::paging) != 0 ? Mode::legacy : Mode::off, {}};
-    }
-    return {(guest::cr4.read() & x86::cr4::five_levels) != 0 ? Mode::five_levels
-                                                             : Mode::four_levels,
-            {guest::cr3.read() & x86::entry::frame}};
+    return (guest::efer.read() & x86::efer::long_mode_active) != 0
+               ? Paging::of_long_mode(guest::cr3.read(), guest::cr4.read())
+               : Paging::outside_long_mode(guest::cr0.read());
 }
 
 // Translations are tagged with the root that they came from, and this root has been used before.

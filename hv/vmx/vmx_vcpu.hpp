@@ -2,20 +2,13 @@
 // guards.cpp, registers.cpp, state.cpp and vmx_vcpu.cpp.
 #pragma once
 
+#include "hv/base/bitmap.hpp"
 #include "hv/cpu/vcpu.hpp"
 #include "hv/vmx/bits.hpp"
 #include "hv/vmx/instructions.hpp"
 #include "hv/vmx/vmcs.hpp"
 
 namespace uw::vmx {
-
-template <size_t Bytes>
-struct alignas(page_size) Bitmap {
-    std::array<u8, Bytes> bytes{};
-
-    void set(u64 index) { bytes[index / 8] |= bit(index % 8); }
-    void clear(u64 index) { bytes[index / 8] &= ~bit(index % 8); }
-};
 
 using PortBitmap = Bitmap<2 * page_size>;
 

@@ -41,11 +41,21 @@ inline constexpr u32 command_fixed = 0x4000;
 inline constexpr u32 command_nmi = 0x4400;
 inline constexpr u32 command_startup = 0x4600;
 inline constexpr u32 command_to_self = bit(18);
+inline constexpr u32 asserts = bit(14);
+inline constexpr BitField shorthand{18, 2};
+enum class Shorthand : u8 { none, self, all, others };
+
+// Where a device writes to interrupt a CPU. It is also where each CPU finds its APIC after a reset.
+inline constexpr u32 message_address = 0xfee0'0000;
+inline constexpr BitField message_destination{12, 8};
 
 // These hold for commands, for local vectors, and for an I/O APIC's entries.
 inline constexpr BitField vector{0, 8};
 inline constexpr BitField delivery{8, 3};
 inline constexpr u32 to_lowest_priority = 1; // 0 is fixed, and the rest are no plain interrupts.
+inline constexpr u32 as_nmi = 4;
+inline constexpr u32 as_init = 5;
+inline constexpr u32 as_startup = 6;
 inline constexpr u32 logical = bit(11);
 inline constexpr u32 busy = bit(12);
 inline constexpr u32 awaits_end = bit(14);

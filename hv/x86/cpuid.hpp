@@ -32,6 +32,8 @@ inline constexpr u32 hypervisor_first = 0x4000'0000;
 inline constexpr u32 hypervisor_last = 0x4fff'ffff;
 inline constexpr u32 extended_features = 0x8000'0001;
 inline constexpr u32 address_sizes = 0x8000'0008;
+inline constexpr u32 svm = 0x8000'000a;
+inline constexpr u32 encrypted_memory = 0x8000'001f;
 } // namespace leaf
 
 struct Feature {
@@ -79,10 +81,23 @@ inline constexpr Feature address_masking{leaf::structured_features, 1, eax, 26};
 inline constexpr Feature msr_lists{leaf::structured_features, 1, eax, 27};
 inline constexpr Feature xsaves{leaf::xsave, 1, eax, 3};
 inline constexpr Feature trace_state{leaf::xsave, 1, ecx, 8};
+inline constexpr Feature svm{leaf::extended_features, 0, ecx, 2};
+inline constexpr Feature skinit{leaf::extended_features, 0, ecx, 12};
+inline constexpr Feature user_monitor{leaf::extended_features, 0, ecx, 29};
 inline constexpr Feature no_execute{leaf::extended_features, 0, edx, 20};
 inline constexpr Feature huge_pages{leaf::extended_features, 0, edx, 26};
 inline constexpr Feature rdtscp{leaf::extended_features, 0, edx, 27};
+inline constexpr Feature broadcast_invalidation{leaf::address_sizes, 0, ebx, 3};
 } // namespace feature
+
+inline bool is_amd() {
+    constexpr u32 auth = 0x6874'7541; // The start of "AuthenticAMD".
+    return cpuid(leaf::highest).ebx == auth;
+}
+
+inline u32 initial_apic_id() {
+    return BitField{24, 8}.get(cpuid(leaf::features).ebx);
+}
 
 // In EAX of leaf::address_sizes.
 inline constexpr BitField physical_width{0, 8};

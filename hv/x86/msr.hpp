@@ -1,4 +1,4 @@
-// Model-specific registers (Intel SDM volume 4, table 2-2).
+// Model-specific registers (Intel SDM volume 4, table 2-2; AMD APM volume 2, appendix A).
 #pragma once
 
 #include "hv/base/types.hpp"
@@ -79,6 +79,18 @@ enum class Msr : u32 {
     gs_base = 0xc000'0101,
     kernel_gs_base = 0xc000'0102,
     tsc_aux = 0xc000'0103,
+    tsc_ratio = 0xc000'0104,
+    system_configuration = 0xc001'0010,
+    device_ranges_first = 0xc001'0016,
+    top_of_memory = 0xc001'001a,
+    top_of_high_memory = 0xc001'001d,
+    amd_microcode_update = 0xc001'0020,
+    configuration_space_base = 0xc001'0058,
+    smm_first = 0xc001'0111,
+    smm_last = 0xc001'0113,
+    svm_control = 0xc001'0114,
+    svm_save_area = 0xc001'0117,
+    svm_last = 0xc001'013f,
 };
 
 // They say where a system call enters the kernel, and in what state.
@@ -130,7 +142,13 @@ namespace efer {
 inline constexpr u64 long_mode_enabled = bit(8);
 inline constexpr u64 long_mode_active = bit(10);
 inline constexpr u64 no_execute = bit(11);
+inline constexpr u64 svm = bit(12);
 } // namespace efer
+
+namespace svm_control {
+inline constexpr u64 redirect_init = bit(1); // An INIT raises #SX instead.
+inline constexpr u64 disabled = bit(4);
+} // namespace svm_control
 
 namespace xstate {
 inline constexpr u64 trace = bit(8);

@@ -95,6 +95,9 @@ inline constexpr u64 at_reset = 0xffff'0ff0;
 } // namespace dr6
 
 namespace dr7 {
+constexpr BitField enables(unsigned breakpoint) {
+    return {2 * breakpoint, 2};
+}
 inline constexpr u64 general_detect = bit(13);
 inline constexpr u64 at_reset = 0x400;
 } // namespace dr7
@@ -104,6 +107,7 @@ enum class Vector : u8 {
     debug = 1,
     nmi = 2,
     breakpoint = 3,
+    overflow = 4,
     bound_range = 5,
     invalid_opcode = 6,
     no_math_unit = 7,
@@ -117,10 +121,18 @@ enum class Vector : u8 {
     alignment_check = 17,
     simd_error = 19,
     control_protection = 21,
+    security = 30,
 };
 
 constexpr u32 set_of(auto... vectors) {
     return (bit(static_cast<u8>(vectors)) | ...);
+}
+
+constexpr bool has_error_code(Vector vector) {
+    using enum Vector;
+    return (set_of(vector) & set_of(double_fault, invalid_task, segment_not_present, stack_fault,
+                                    general_protection, page_fault, alignment_check,
+                                    control_protection)) != 0;
 }
 
 // Intel SDM volume 3, table 7-4.
@@ -150,6 +162,11 @@ inline constexpr u32 user = bit(2);
 } // namespace page_fault
 
 inline constexpr unsigned user_privilege = 3;
+
+inline constexpr u8 int3 = 0xcc;
+
+// For ES, CS, SS, DS, FS and GS.
+inline constexpr std::array<u8, 6> segment_prefixes{0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65};
 
 // The operand of LGDT and its kin.
 struct [[gnu::packed]] TablePointer {

@@ -1,6 +1,6 @@
 #include "introspect/hidden/spin_site.hpp"
 
-#include <Zydis/Decoder.h>
+#include "hv/emulate/decoder.hpp"
 
 namespace uw::hidden {
 namespace {
@@ -8,20 +8,6 @@ namespace {
 // Some libraries jump over this prefix, into the middle of the instruction, while they have one
 // thread only.
 constexpr u8 lock_prefix = 0xf0;
-
-// Zero if the code holds no whole instruction.
-size_t length_of_first(std::span<const u8> code, unsigned bits) {
-    const bool is_long = bits == 64;
-    ZydisDecoder decoder;
-    ZydisDecodedInstruction decoded;
-    ZydisDecoderInit(&decoder,
-                     is_long ? ZYDIS_MACHINE_MODE_LONG_64 : ZYDIS_MACHINE_MODE_LONG_COMPAT_32,
-                     is_long ? ZYDIS_STACK_WIDTH_64 : ZYDIS_STACK_WIDTH_32);
-    return ZydisDecoderDecodeInstruction(&decoder, nullptr, code.data(), code.size(), &decoded) ==
-                   ZYAN_STATUS_SUCCESS
-               ? decoded.length
-               : 0;
-}
 
 } // namespace
 
@@ -39,7 +25,8 @@ std::optional<SpinSite> SpinSite::at(const GuestMemory& memory, Paging paging,
     if (!memory.read(site.place_, code) || code[0] == lock_prefix) {
         return std::nullopt;
     }
-    site.length_ = length_of_first(code, instruction.bits);
+    Decoded decoded;
+    site.length_ = decode(code, instruction.bits, decoded) ? decoded.length : 0;
     return site.length_ >= jump_to_itself.size() ? std::optional{site} : std::nullopt;
 }
 

@@ -33,17 +33,19 @@ QuietRoots quiet_roots_of(const Space* space, u64 operand) {
 bool Tracker::start() {
     const auto watch = watches_.add_watcher(*this, Access::write);
     watch_ = watch.value_or(watch_);
+    watches_loaded_roots_ = !watches_.format().walks_are_writes();
     return watch.has_value();
 }
 
 QuietRoots Tracker::root_loaded(CpuId cpu, Paging paging, u64 operand) {
     const Locked locked(lock_);
     CpuState& state = cpus_[cpu];
+    look_at_loaded_root(cpu);
     Space* space = identify(cpu, paging);
     if (space != nullptr && space == state.space && paging.root != state.paging.root) {
         space->twin_difference = (operand ^ state.operand) & (x86::entry::frame | (page_size - 1));
     }
-    switch_to(cpu, space);
+    enter(cpu, space);
     state.paging = paging;
     state.operand = operand;
     return quiet_roots_of(space, operand);
@@ -52,10 +54,11 @@ QuietRoots Tracker::root_loaded(CpuId cpu, Paging paging, u64 operand) {
 void Tracker::sample(CpuId cpu, Paging paging, bool in_user_mode) {
     const Locked locked(lock_);
     CpuState& state = cpus_[cpu];
+    look_at_loaded_root(cpu);
     if (state.space != nullptr) {
         return;
     }
-    switch_to(cpu, identify(cpu, paging));
+    enter(cpu, identify(cpu, paging));
     state.paging = paging;
     state.operand = paging.root.value;
     if (state.space == nullptr && in_user_mode) {
@@ -72,6 +75,7 @@ void Tracker::note_user_sample(CpuId cpu) {
 
 void Tracker::halted(CpuId cpu) {
     const Locked locked(lock_);
+    look_at_loaded_root(cpu);
     charge(cpu);
     cpus_[cpu].charged_to += cost_of_waking;
 }
@@ -143,7 +147,8 @@ Space* Tracker::identify(CpuId cpu, Paging paging) {
 
 Space* Tracker::discover(CpuId cpu, Paging paging) {
     Space* space = spaces_.add(paging.root);
-    if (space != nullptr && watches_.watch(watch_, page_at(paging.root))) {
+    if (space != nullptr &&
+        (!watches_loaded_roots_ || watches_.watch(watch_, page_at(paging.root)))) {
         space->id = ++last_id_;
         space->entered_from = cpus_[cpu].space != nullptr ? cpus_[cpu].space->id : 0;
         observer_.started(cpu, *space);
@@ -154,6 +159,34 @@ Space* Tracker::discover(CpuId cpu, Paging paging) {
     }
     observer_.lost_track(cpu, paging.root);
     return nullptr;
+}
+
+// Another CPU may have emptied the root just before the watch took hold.
+void Tracker::enter(CpuId cpu, Space* space) {
+    Space* left = cpus_[cpu].space;
+    switch_to(cpu, space);
+    if (watches_loaded_roots_ || space == left) {
+        return;
+    }
+    if (space != nullptr) {
+        watches_.unwatch(watch_, page_at(space->first.root));
+    }
+    if (left != nullptr && !is_loaded(*left)) {
+        if (!watches_.watch(watch_, page_at(left->first.root))) {
+            observer_.lost_track(cpu, left->first.root);
+        }
+        end_if_empty(cpu, *left);
+    }
+}
+
+bool Tracker::is_loaded(const Space& space) const {
+    return std::ranges::count(cpus_, &space, &CpuState::space) != 0;
+}
+
+void Tracker::look_at_loaded_root(CpuId cpu) {
+    if (!watches_loaded_roots_ && cpus_[cpu].space != nullptr) {
+        end_if_empty(cpu, *cpus_[cpu].space);
+    }
 }
 
 void Tracker::switch_to(CpuId cpu, Space* space) {
@@ -193,17 +226,23 @@ Ticks Tracker::uncharged_time(const Space& space) const {
 void Tracker::after_write(CpuId cpu, Physical page) {
     const Locked locked(lock_);
     Space* space = spaces_.find(page);
-    if (space == nullptr || space->first.root != page || has_lower_half(memory_, page)) {
+    if (space != nullptr && space->first.root == page) {
+        end_if_empty(cpu, *space);
+    }
+}
+
+void Tracker::end_if_empty(CpuId cpu, Space& space) {
+    if (has_lower_half(memory_, space.first.root)) {
         return;
     }
     for (CpuId each = 0; each < cpus_.size(); ++each) {
-        if (cpus_[each].space == space) {
+        if (cpus_[each].space == &space) {
             switch_to(each, nullptr);
         }
     }
-    watches_.unwatch(watch_, page_at(page));
-    observer_.ended(cpu, *space);
-    spaces_.remove(*space);
+    watches_.unwatch(watch_, page_at(space.first.root));
+    observer_.ended(cpu, space);
+    spaces_.remove(space);
 }
 
 } // namespace uw::processes

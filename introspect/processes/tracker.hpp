@@ -4,6 +4,9 @@
 // that root's lower half is cleared, which a write watch shows: the root page may belong to a new
 // space before any CPU switches again. In between, it is charged the busy time of each CPU that has
 // it loaded.
+//
+// Where a page walk counts as a write, a root is watched only while no CPU has it loaded. A CPU
+// looks at its own whenever it halts, is sampled or leaves it: no kernel reuses a loaded root.
 #pragma once
 
 #include "hv/cpu/vcpu.hpp"
@@ -99,7 +102,11 @@ private:
 
     Space* identify(CpuId cpu, Paging paging);
     Space* discover(CpuId cpu, Paging paging);
+    void enter(CpuId cpu, Space* space);
     void switch_to(CpuId cpu, Space* space);
+    bool is_loaded(const Space& space) const;
+    void look_at_loaded_root(CpuId cpu);
+    void end_if_empty(CpuId cpu, Space& space);
     void charge(CpuId cpu);
     Ticks uncharged_time(const Space& space) const;
 
@@ -108,6 +115,7 @@ private:
     PageWatches& watches_;
     Observer& observer_;
     PageWatches::Watch watch_{};
+    bool watches_loaded_roots_ = true;
     std::span<CpuState> cpus_;
     u64 last_id_ = 0;
     SpaceTable spaces_;

@@ -31,6 +31,10 @@ void Tracker::forget(size_t moment) {
 void Tracker::recall(size_t moment) {
     const Locked locked(lock_);
     for (CpuId cpu = 0; cpu < cpus_.size(); ++cpu) {
+        if (const Space* loaded = cpus_[cpu].space) { // Below, a watch is the mark of a live space.
+            static_cast<void>(watches_loaded_roots_ ||
+                              watches_.watch(watch_, page_at(loaded->first.root)));
+        }
         switch_to(cpu, nullptr);
     }
     const Space* copy = moments_[moment];

@@ -9,8 +9,18 @@ constexpr u64 user_entry = x86::entry::present | x86::entry::user;
 // A real process gives itself away within one table for each level.
 constexpr unsigned max_tables_searched = 32;
 
-// Moves `index` down to the next entry that user code may pass. Searching downward finds the stack,
-// which every process has, and most entries are zero, so they are skipped eight at a time.
+bool lets_user_pass(u64 entry) {
+    return (entry & user_entry) == user_entry;
+}
+
+// Windows pages out the tables of a living process, and notes in the entry where each has gone.
+bool is_in_use(u64 entry) {
+    return lets_user_pass(entry) || (entry != 0 && (entry & x86::entry::present) == 0);
+}
+
+// Moves `index` down to the next entry that is wanted. Searching downward finds the stack, which
+// every process has, and most entries are zero, so they are skipped eight at a time.
+template <bool (*is_wanted)(u64) = lets_user_pass>
 bool find_previous(GuestTable table, unsigned& index) {
     constexpr unsigned stride = 8;
     while (index > 0) {
@@ -18,7 +28,7 @@ bool find_previous(GuestTable table, unsigned& index) {
         if (index >= stride &&
             (at[-1] | at[-2] | at[-3] | at[-4] | at[-5] | at[-6] | at[-7] | at[-8]) == 0) {
             index -= stride;
-        } else if ((table[--index] & user_entry) == user_entry) {
+        } else if (is_wanted(table[--index])) {
             return true;
         }
     }
@@ -54,7 +64,7 @@ bool maps_user_pages(const GuestMemory& memory, Paging paging) {
 bool has_lower_half(const GuestMemory& memory, Physical root) {
     const auto table = memory.table_at(root);
     unsigned index = lower_half;
-    return table && find_previous(*table, index);
+    return table && find_previous<is_in_use>(*table, index);
 }
 
 // Another thread may be adding an entry to one root and then to the other, so an entry that only

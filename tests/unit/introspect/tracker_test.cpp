@@ -126,6 +126,15 @@ TEST_F(TrackerTest, ARootPageThatIsReusedAtOnceIsANewSpace) {
     EXPECT_EQ(story, (Story{"start 1", "exit 1", "start 2"}));
 }
 
+TEST_F(TrackerTest, ASpaceWhoseTablesArePagedOutLivesUntilTheirEntriesAreCleared) {
+    const u64 root = make_space();
+    cpu.load_cr3(root);
+    cpu.write(root + stack_slot, word_at(root + stack_slot) & x86::entry::frame);
+    EXPECT_EQ(story, Story{"start 1"});
+    cpu.write(root + stack_slot, 0);
+    EXPECT_EQ(story, (Story{"start 1", "exit 1"}));
+}
+
 TEST_F(TrackerTest, ARootThatGainsUserPagesWhileLoadedIsFoundBySampling) {
     const u64 root = make_space(kernel_page);
     cpu.load_cr3(root);

@@ -1,0 +1,36 @@
+// AMD has no exit for a start-up IPI, and a real INIT would take a CPU from the hypervisor. So the
+// guest's writes to its local APIC are trapped, and those two are carried out in software.
+#pragma once
+
+#include "hv/devices/mmio.hpp"
+#include "hv/svm/startup.hpp"
+
+namespace uw {
+class Hypervisor;
+}
+
+namespace uw::svm {
+
+class Ipis final : public MmioDevice {
+public:
+    Ipis(Hypervisor& hypervisor, std::span<Startup> startups)
+        : hypervisor_(hypervisor), startups_(startups) {}
+
+    Startup& startup(CpuId cpu) { return startups_[cpu]; }
+
+    // False for an IPI that the APIC itself is to send.
+    bool emulate(CpuId sender, u32 destination, u32 command);
+
+    void send_startup(CpuId target, u8 page);
+
+    u64 read(CpuId cpu, Range access) override;
+    void write(CpuId cpu, Range access, u64 value) override;
+
+private:
+    bool is_meant(CpuId target, CpuId sender, u32 destination, u32 command) const;
+
+    Hypervisor& hypervisor_;
+    std::span<Startup> startups_;
+};
+
+} // namespace uw::svm
