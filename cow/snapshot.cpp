@@ -3,6 +3,8 @@
 namespace uw::cow {
 namespace {
 
+static_assert(Service::most_moments <= disk::Mediator::most_moments);
+
 constexpr size_t xsave_alignment = 64;
 constexpr u64 startup_microseconds = 50;
 constexpr unsigned most_startups = 20;
@@ -44,8 +46,9 @@ bool are_interrupts_quiet(Hypervisor& hypervisor) {
            holds_on_all_cpus(hypervisor, [](Cpu& cpu) { return !cpu.apic().is_serving(); });
 }
 
-bool Snapshot::prepare(Hypervisor& hypervisor) {
+bool Snapshot::prepare(Hypervisor& hypervisor, size_t moment) {
     hypervisor_ = &hypervisor;
+    moment_ = moment;
     const size_t area = (DirectRegisters::area_size() + xsave_alignment) & -xsave_alignment;
     if (cpus_.empty()) {
         const auto areas = hypervisor.pool.take_pages(pages_for(area * hypervisor.cpus.size()));
@@ -99,9 +102,10 @@ void Snapshot::save() {
     hypervisor.interrupts.save(interrupts_);
     hypervisor.pci_guard.save(pci_);
     com_ports_.save(hypervisor.uart.ports());
+    hypervisor.controllers.save(moment_);
     const Locked locked(hypervisor.disks.lock);
-    for (size_t index = 0; disk::Mediator * mediator : hypervisor.disks.mediators()) {
-        mediator->save(disks_[index++]);
+    for (disk::Mediator* mediator : hypervisor.disks.mediators()) {
+        mediator->save(moment_);
     }
 }
 
@@ -136,9 +140,10 @@ void Snapshot::restore() {
     hypervisor.interrupts.restore(interrupts_);
     com_ports_.restore();
     InterruptControllers::repeat_edges(interrupts_, Cpu::current().apic());
+    hypervisor.controllers.restore(moment_);
     const Locked locked(hypervisor.disks.lock);
-    for (size_t index = 0; disk::Mediator * mediator : hypervisor.disks.mediators()) {
-        mediator->restore(disks_[index++]);
+    for (disk::Mediator* mediator : hypervisor.disks.mediators()) {
+        mediator->restore(moment_);
     }
 }
 

@@ -16,7 +16,7 @@ bool are_interrupts_quiet(Hypervisor& hypervisor);
 class Snapshot {
 public:
     // False if memory ran out.
-    [[nodiscard]] bool prepare(Hypervisor& hypervisor);
+    [[nodiscard]] bool prepare(Hypervisor& hypervisor, size_t moment);
 
     // At a quiet point.
     void save();
@@ -35,12 +35,12 @@ private:
     void await_unstarted_cpus() const;
 
     Hypervisor* hypervisor_ = nullptr;
+    size_t moment_ = 0; // The disk controllers keep their own state, under this number.
     std::span<Cpu::State> cpus_;
     PlatformTimers::State timers_;
     InterruptControllers::State interrupts_;
     PciGuard::State pci_;
     ComPorts com_ports_;
-    std::array<disk::Mediator::State, disk::Disks::max_devices> disks_{};
 };
 
 } // namespace uw::cow

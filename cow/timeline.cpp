@@ -21,9 +21,11 @@ Timeline::Timeline(Hypervisor& hypervisor)
 
 bool Timeline::prepare() {
     hypervisor_.pci_guard.survey();
-    return std::ranges::all_of(
-               checkpoints_,
-               [&](Checkpoint& each) { return each.snapshot.prepare(hypervisor_); }) &&
+    return std::ranges::all_of(checkpoints_,
+                               [&](Checkpoint& each) {
+                                   return each.snapshot.prepare(hypervisor_,
+                                                                &each - checkpoints_.data());
+                               }) &&
            overlay.prepare();
 }
 

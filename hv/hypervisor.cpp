@@ -57,7 +57,8 @@ void send_nmi(CpuId target) {
 u64 Hypervisor::memory_needed(const UwBootInfo& boot) {
     const u64 per_cpu = pages_for(sizeof(Cpu)) + pages_for(backend().vcpu_size()) + 1;
     const u64 objects = pages_for(sizeof(Hypervisor)) + log_pages + boot.cpus * per_cpu +
-                        pages_for(backend().shared_size(boot.cpus)) + disk::Ide::pages_needed() +
+                        pages_for(backend().shared_size(boot.cpus)) +
+                        disk::Controllers::pages_needed() +
                         Services::pages_needed(Services::at_boot(boot), ram_size(boot));
 
     const u64 addresses = bit(std::min(x86::physical_address_bits(), PageTable::address_bits));
@@ -102,8 +103,8 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
       microcode(host_space, memory), power(*this), ports(backend()),
       mmio(watches, memory, reporter,
            [](CpuId id) -> Vcpu& { return instance().cpus[id]->vcpu(); }),
-      disks([](Ticks time) { Cpu::current().look_by(time); }), ide(disks, ports),
-      pci_guard(reporter, ide, map, uart.ports()), timers(boot.timers),
+      disks([](Ticks time) { Cpu::current().look_by(time); }), controllers(disks, ports),
+      pci_guard(reporter, controllers, map, uart.ports()), timers(boot.timers),
       pause(doorbells, timers, reporter, clock), cpus(pool.make_array<Cpu*>(boot.cpus)),
       dispatcher(uart, reporter, clock, *this, boot.boot_id), machine_orders_(*this),
       cpu_orders_(*this), memory_orders_(memory, reporter) {}
@@ -113,11 +114,12 @@ bool Hypervisor::prepare() {
     if (!host_space.map_all(map) || !watches.map_all_memory() ||
         !self_guard.protect(watches, map) || !mmio.prepare() || !timers.prepare(host_space, map) ||
         !backend().attach(*this) || !interrupts.prepare(host_space, map, boot.io_apics) ||
-        !ide.prepare(pool, memory, reporter, clock)) {
+        !controllers.prepare({pool, host_space, memory, mmio, reporter, clock,
+                              [] { return Cpu::current().id(); }})) {
         return false;
     }
     for (PortDevice* device :
-         std::to_array<PortDevice*>({&ide, &uart, &power, &pci_guard, &timers})) {
+         std::to_array<PortDevice*>({&controllers.ide, &uart, &power, &pci_guard, &timers})) {
         ports.add(*device);
     }
     for (CpuId id = 0; id < cpus.size(); ++id) {
@@ -136,7 +138,7 @@ bool Hypervisor::add_cpu(CpuId id) {
     if (vcpu == nullptr) {
         return false;
     }
-    vcpu->offer_ports_to(ide);
+    vcpu->offer_ports_to(controllers.ide);
     cpus[id] = pool.make<Cpu>(*this, id, *vcpu);
     return cpus[id] != nullptr && cpus[id]->prepare();
 }

@@ -74,7 +74,7 @@ public:
     Ports ports;
     Mmio mmio;
     disk::Disks disks;
-    disk::Ide ide;
+    disk::Controllers controllers;
     PciGuard pci_guard;
     InterruptControllers interrupts;
     PlatformTimers timers;

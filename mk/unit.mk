@@ -18,7 +18,7 @@ UNIT_SOURCES_introspect := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/order
     $(addprefix introspect/probes/,fetch_job.cpp interpreter.cpp program.cpp table.cpp traps.cpp \
         values.cpp)
 UNIT_SOURCES_disk := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp \
-    $(filter-out %/ide.cpp,$(wildcard hv/disk/*.cpp)) \
+    $(filter-out %/ide.cpp %/controllers.cpp,$(wildcard hv/disk/*.cpp)) \
     $(filter-out %/service.cpp,$(wildcard introspect/cache/*.cpp))
 UNIT_SOURCES_cow := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/disk/disks.cpp \
     uefi-loader/Journal.c \

@@ -69,6 +69,9 @@ COMMIT_OUTCOME ReplayJournal(IN OUT JOURNAL* Journal);
 /// NULL unless a disk of that place and size is there.
 DEVICE FindDisk(IN CONST UwJournalDisk* Wanted);
 
+/// For a message, to follow "the". It lasts until the next call.
+CONST CHAR8* NameOfPlace(IN UwDisk Place);
+
 BOOLEAN ReadSectors(IN DEVICE Device, IN UINT64 First, IN UINTN Count, OUT VOID* Data);
 BOOLEAN WriteSectors(IN DEVICE Device, IN UINT64 First, IN UINTN Count, IN VOID* Data);
 

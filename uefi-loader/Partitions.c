@@ -34,12 +34,6 @@ STATIC CONST CHAR8* ProblemOf(IN SCRATCH_STATE State) {
     }
 }
 
-STATIC CONST CHAR8* NameOf(IN UwDisk Place) {
-    STATIC CONST CHAR8* CONST Names[] = {"primary master", "primary slave", "secondary master",
-                                         "secondary slave"};
-    return Place.port < ARRAY_SIZE(Names) ? Names[Place.port] : "unknown";
-}
-
 STATIC REFUSAL Replay(IN OUT JOURNAL* Journal, IN CONST GUID* Guid) {
     gBS->SetWatchdogTimer(0, 0, 0, NULL); // A large commit could be cut off at every boot.
     CONST COMMIT_OUTCOME Outcome = ReplayJournal(Journal);
@@ -54,14 +48,14 @@ STATIC REFUSAL Replay(IN OUT JOURNAL* Journal, IN CONST GUID* Guid) {
                    ? NULL
                    : "the firmware must read the disks afresh after a commit: restart the machine";
     case CommitLacksDisk:
-        return Refuse("the `scratch` partition has an unfinished commit for an IDE disk of %lu "
+        return Refuse("the `scratch` partition has an unfinished commit for a disk of %lu "
                       "sectors, the %a, which is not there: put it back, or, " TO_GIVE_UP,
-                      Disk->sectors, NameOf(Disk->place));
+                      Disk->sectors, NameOfPlace(Disk->place));
     case CommitMeetsChange:
         return Refuse("the `scratch` partition has an unfinished commit, but the %a is another "
                       "disk or has been used since (sector %lu differs): put the right one back, "
                       "or, " TO_GIVE_UP,
-                      NameOf(Disk->place), Journal->FaultySector);
+                      NameOfPlace(Disk->place), Journal->FaultySector);
     case CommitDamaged:
         return RefusePartition("scratch", Guid, ProblemOf(ScratchDamaged));
     default:
@@ -83,7 +77,7 @@ REFUSAL FinishCommit(IN CONST GUID* Scratch, OUT BOOLEAN* Finished) {
     REFUSAL Refusal = NULL;
     for (UINTN Index = 0; Index < Count && Refusal == NULL; Index++) {
         Journal.Scratch = Found[Index];
-        LocatePartition(Journal.Scratch, &Journal.Place); // To be read, it need not be on IDE.
+        LocatePartition(Journal.Scratch, &Journal.Place); // To be read, it can be on any disk.
         CONST SCRATCH_STATE State = InspectScratch(&Journal);
         if (State == ScratchNewer || State == ScratchDamaged) {
             Refusal = RefusePartition("scratch", Scratch, ProblemOf(State));
@@ -109,7 +103,7 @@ STATIC CONST CHAR8* Resolve(IN CONST GUID* Guid, OUT DEVICE* Device, OUT UwParti
     }
     *Device = Found[0];
     if (!LocatePartition(*Device, Partition)) {
-        return "is not on an IDE channel: choose another, or set its controller to IDE mode";
+        return "is not on an IDE, AHCI or NVMe disk: choose another, or turn RAID mode off";
     }
     return Partition->sectors == 0 ? "does not have sectors of 512 bytes: choose another" : NULL;
 }

@@ -13,17 +13,33 @@ bool Mmio::prepare() {
 }
 
 bool Mmio::trap(MmioDevice& device, Range pages, Access access) {
-    const Locked locked(lock_);
-    const Trap trap{&device, pages, access == Access::write ? on_writes_ : on_all_};
-    const auto is_in_the_way = [&](const Trap& each) { return each.pages.overlaps(pages); };
-    return !traps_.full() && std::ranges::none_of(traps_, is_in_the_way) &&
-           watches_.watch(trap.watch, pages) && traps_.push_back(trap);
+    return add({&device, nullptr, pages, access == Access::write ? on_writes_ : on_all_});
 }
 
 void Mmio::untrap(MmioDevice& device, Range pages) {
+    remove({&device, nullptr, pages});
+}
+
+bool Mmio::watch(RamWatcher& watcher, Physical page) {
+    return add({nullptr, &watcher, page_at(page), on_all_});
+}
+
+void Mmio::unwatch(RamWatcher& watcher, Physical page) {
+    remove({nullptr, &watcher, page_at(page)});
+}
+
+bool Mmio::add(const Trap& trap) {
+    const Locked locked(lock_);
+    const auto is_in_the_way = [&](const Trap& each) { return each.pages.overlaps(trap.pages); };
+    return !traps_.full() && std::ranges::none_of(traps_, is_in_the_way) &&
+           watches_.watch(trap.watch, trap.pages) && traps_.push_back(trap);
+}
+
+void Mmio::remove(const Trap& trap) {
     const Locked locked(lock_);
     Trap* found = std::ranges::find_if(traps_, [&](const Trap& each) {
-        return each.device == &device && each.pages.start == pages.start;
+        return each.pages.start == trap.pages.start && each.device == trap.device &&
+               each.watcher == trap.watcher;
     });
     if (found != traps_.end()) {
         watches_.unwatch(found->watch, found->pages);
@@ -31,27 +47,43 @@ void Mmio::untrap(MmioDevice& device, Range pages) {
     }
 }
 
-MmioDevice* Mmio::device_at(Physical address) {
+Mmio::Trap Mmio::trap_at(Physical address) {
     const Locked locked(lock_);
     const Trap* found = std::ranges::find_if(
         traps_, [&](const Trap& each) { return each.pages.contains(address.value); });
-    return found != traps_.end() ? found->device : nullptr;
+    return found != traps_.end() ? *found : Trap{};
 }
 
 Verdict Mmio::before_access(CpuId cpu, Physical address, Access access, Origin origin) {
     if (origin == Origin::hypervisor) {
         return Verdict::allow;
     }
-    MmioDevice* device = device_at(address);
-    if (device == nullptr) {
+    Trap trap = trap_at(address);
+    if (trap.watcher != nullptr) {
+        trap.watcher->before_access(cpu, address.page());
+        trap = trap_at(address);
+    }
+    if (trap.pages.size == 0) {
         return Verdict::handled; // The trap has just been lifted.
     }
+    MmioDevice* device = trap.device;
     Vcpu& vcpu = vcpu_of_(cpu);
     Decoded decoded;
     const bool is_decoded = origin == Origin::guest && !intersects(access, Access::execute) &&
                             decode_next(memory_, vcpu, decoded);
     const auto move = is_decoded ? MemoryInstruction::from(decoded) : std::nullopt;
-    if (!move || address.offset() + move->size() > page_size) {
+    const bool is_plain = move && address.offset() + move->size() <= page_size;
+    if (device == nullptr) {
+        // A plain read of RAM is emulated, which saves the step and its exit.
+        u64 value = 0;
+        if (!is_plain || move->writes() || address.value % move->size() != 0 ||
+            !memory_.read(address, {reinterpret_cast<u8*>(&value), move->size()})) {
+            return Verdict::allow;
+        }
+        move->finish(vcpu, value);
+        return Verdict::handled;
+    }
+    if (!is_plain) {
         reporter_.alert(cpu, AlertKind::unsupported,
                         "an access to a device's registers that is no plain move", address.value);
         return Verdict::refuse;

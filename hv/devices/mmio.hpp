@@ -17,6 +17,15 @@ protected:
     ~MmioDevice() = default;
 };
 
+// Hears of the guest's accesses to a page of RAM, which then go ahead. No lock is held either.
+class RamWatcher {
+public:
+    virtual void before_access(CpuId cpu, Physical page) = 0;
+
+protected:
+    ~RamWatcher() = default;
+};
+
 class Mmio final : PageWatcher {
 public:
     using VcpuOf = Vcpu& (*)(CpuId);
@@ -33,15 +42,22 @@ public:
     // With the same range.
     void untrap(MmioDevice& device, Range pages);
 
+    // The same for a page of RAM.
+    [[nodiscard]] bool watch(RamWatcher& watcher, Physical page);
+    void unwatch(RamWatcher& watcher, Physical page);
+
 private:
     struct Trap {
-        MmioDevice* device;
+        MmioDevice* device = nullptr; // At most one of these two is set.
+        RamWatcher* watcher = nullptr;
         Range pages;
-        PageWatches::Watch watch;
+        PageWatches::Watch watch{};
     };
 
+    bool add(const Trap& trap);
+    void remove(const Trap& trap);
+    Trap trap_at(Physical address);
     Verdict before_access(CpuId cpu, Physical address, Access access, Origin origin) override;
-    MmioDevice* device_at(Physical address);
 
     PageWatches& watches_;
     const GuestMemory& memory_;

@@ -117,8 +117,8 @@ bool PciGuard::configure(pci::Function& function, Change change) {
         kept->wants_bus = (change.value & bus_master) != 0;
         change.value &= ~bus_master;
     }
-    return ide_.configure(function, change, [&] {
-        return rules_.write(function, change.offset, change.value, change.size);
+    return controllers_.configure(function, change, [&](Change each) {
+        return rules_.write(function, each.offset, each.value, each.size);
     });
 }
 

@@ -5,7 +5,7 @@
 
 #include "hv/devices/pci_bars.hpp"
 #include "hv/devices/ports.hpp"
-#include "hv/disk/ide.hpp"
+#include "hv/disk/controllers.hpp"
 #include "hv/report/reporter.hpp"
 
 #include <bitset>
@@ -38,8 +38,9 @@ public:
         std::array<Header, max_functions> headers{};
     };
 
-    PciGuard(Reporter& reporter, disk::Ide& ide, const MemoryMap& memory, Range ports)
-        : reporter_(reporter), ide_(ide), rules_(memory, ports) {}
+    PciGuard(Reporter& reporter, disk::Controllers& controllers, const MemoryMap& memory,
+             Range ports)
+        : reporter_(reporter), controllers_(controllers), rules_(memory, ports) {}
 
     // These are for the time before the guest starts.
     void pin_mediated(const disk::Disks& disks); // They keep their addresses for good.
@@ -86,7 +87,7 @@ private:
 
     Spinlock lock_;
     Reporter& reporter_;
-    disk::Ide& ide_;
+    disk::Controllers& controllers_;
     PciBarRules rules_;
     StaticVector<u32, max_pinned> pinned_;
     StaticVector<u32, max_hidden> hidden_;

@@ -9,6 +9,12 @@ constexpr u8 by_lba = bit(6);
 constexpr BitField top_of_28_bits{0, 4};
 constexpr std::array lba_registers{lba_low, lba_middle, lba_high};
 
+u64 words_in(std::span<const u8> identity, size_t first, size_t count) {
+    u64 value = 0;
+    std::memcpy(&value, &identity[2 * first], 2 * count);
+    return value;
+}
+
 } // namespace
 
 Kind kind_of(u8 code) {
@@ -21,10 +27,10 @@ Kind kind_of(u8 code) {
     case 0xc4: // READ MULTIPLE
     case 0x29: // READ MULTIPLE EXT
         return {Op::read, code == 0x29, false, true};
-    case 0xc8: // READ DMA
+    case read_dma:
     case 0xc9: // The same, with no retries
         return {Op::read, false, true};
-    case 0x25: // READ DMA EXT
+    case read_dma_48:
         return {Op::read, true, true};
     case write_sectors:
     case 0x31: // The same, with no retries
@@ -35,10 +41,10 @@ Kind kind_of(u8 code) {
     case 0x39: // WRITE MULTIPLE EXT
     case 0xce: // WRITE MULTIPLE FUA EXT
         return {Op::write, code != 0xc5, false, true};
-    case 0xca: // WRITE DMA
+    case write_dma:
     case 0xcb: // The same, with no retries
         return {Op::write, false, true};
-    case 0x35: // WRITE DMA EXT
+    case write_dma_48:
     case 0x3d: // WRITE DMA FUA EXT
         return {Op::write, true, true};
     case flush_cache:
@@ -53,12 +59,12 @@ Kind kind_of(u8 code) {
     case execute_diagnostic:
     case standby_immediate:
     case sleep:
+    case read_log:
+    case read_log_dma:
     case 0x10: // RECALIBRATE
     case 0x27: // READ NATIVE MAX ADDRESS EXT
-    case 0x2f: // READ LOG EXT
     case 0x40: // READ VERIFY SECTORS
     case 0x42: // READ VERIFY SECTORS EXT
-    case 0x47: // READ LOG DMA EXT
     case 0x70: // SEEK
     case 0x91: // INITIALIZE DEVICE PARAMETERS
     case 0xa0: // PACKET, which no disk takes
@@ -99,12 +105,17 @@ bool is_harmless_feature(u8 feature) {
 u64 capacity_in(std::span<const u8> identity) {
     constexpr size_t short_count = 60, commands = 83, long_count = 100; // Words.
     constexpr u64 has_48_bits = bit(10);
-    const auto words = [&](size_t first, size_t size) {
-        u64 value = 0;
-        std::memcpy(&value, &identity[2 * first], 2 * size);
-        return value;
-    };
-    return (words(commands, 1) & has_48_bits) != 0 ? words(long_count, 3) : words(short_count, 2);
+    return (words_in(identity, commands, 1) & has_48_bits) != 0
+               ? words_in(identity, long_count, 3)
+               : words_in(identity, short_count, 2);
+}
+
+u64 sector_size_in(std::span<const u8> identity) {
+    constexpr size_t sizes = 106, long_size = 117; // Words.
+    constexpr u64 validity = bit(15) | bit(14), valid = bit(14), is_long = bit(12);
+    return (words_in(identity, sizes, 1) & (validity | is_long)) == (valid | is_long)
+               ? 2 * words_in(identity, long_size, 2)
+               : sector_size;
 }
 
 std::optional<u64> TaskFile::sector(bool is_48_bit) const {

@@ -41,13 +41,25 @@ inline constexpr u8 reset = bit(2);
 inline constexpr u8 second_device = bit(4);
 
 inline constexpr u8 nop = 0x00; // A device must abort it.
+inline constexpr u8 data_set_management = 0x06;
 inline constexpr u8 device_reset = 0x08;
 inline constexpr u8 read_sectors = 0x20;
 inline constexpr u8 read_sectors_48 = 0x24;
+inline constexpr u8 read_dma_48 = 0x25;
+inline constexpr u8 read_log = 0x2f;
 inline constexpr u8 write_sectors = 0x30;
 inline constexpr u8 write_sectors_48 = 0x34;
+inline constexpr u8 write_dma_48 = 0x35;
+inline constexpr u8 read_log_dma = 0x47;
+inline constexpr u8 read_queued = 0x60;
+inline constexpr u8 write_queued = 0x61;
+inline constexpr u8 manage_queue = 0x63;
+inline constexpr u8 send_queued = 0x64;
+inline constexpr u8 receive_queued = 0x65;
 inline constexpr u8 execute_diagnostic = 0x90;
 inline constexpr u8 set_multiple_mode = 0xc6;
+inline constexpr u8 read_dma = 0xc8;
+inline constexpr u8 write_dma = 0xca;
 inline constexpr u8 standby_immediate = 0xe0;
 inline constexpr u8 check_power_mode = 0xe5;
 inline constexpr u8 sleep = 0xe6;
@@ -57,6 +69,7 @@ inline constexpr u8 set_features = 0xef;
 
 // From the answer to IDENTIFY DEVICE.
 u64 capacity_in(std::span<const u8> identity);
+u64 sector_size_in(std::span<const u8> identity);
 inline constexpr size_t multiple_in_identity = 118; // The offset of the byte with the setting.
 
 // For SET FEATURES. Some others shift every address, narrow the data port, or outlast the power.

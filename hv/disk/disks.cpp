@@ -19,6 +19,14 @@ std::optional<Disks::Numbers> Disks::add(Mediator& mediator, Numbers counts, UwD
     return std::exchange(next_, after);
 }
 
+u32 Disks::add_device(Mediator& mediator, UwDisk place) {
+    if (std::ranges::count(mediators_, &mediator) == 0) {
+        mediators_.push_back(&mediator);
+    }
+    devices_.push_back({&mediator, place});
+    return next_.device++;
+}
+
 std::optional<u32> Disks::device_at(UwDisk place) const {
     const Device* found = std::ranges::find_if(devices_, [&](const Device& each) {
         return each.place.function == place.function && each.place.port == place.port;
@@ -41,6 +49,9 @@ std::string_view Disks::take_warning(u64 end_of_ram) {
     }
     if (mediators_.empty()) {
         return "no disk controller is mediated, so no disk request will be seen";
+    }
+    if (has_unmediated_) {
+        return "a disk controller cannot be mediated, so its requests will not be seen";
     }
     const auto falls_short = [&](const Mediator* each) { return each->reach() < end_of_ram; };
     return std::ranges::any_of(mediators_, falls_short)

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 namespace uw::disk {
 
@@ -65,6 +66,12 @@ public:
     };
     std::optional<Numbers> add(Mediator& mediator, Numbers counts, UwDisk first);
 
+    // The same in parts, for mediators that share their slots. The numbers must not have run out.
+    u32 add_device(Mediator& mediator, UwDisk place);
+    size_t take_slots(size_t count) { return std::exchange(next_.slot, next_.slot + count); }
+    size_t devices_left() const { return max_devices - devices_.size(); }
+    void note_unmediated() { has_unmediated_ = true; }
+
     // An own request that is at a device counts as one, since it may outlast its client.
     bool has_clients() const { return has_clients_; }
     void note_own_request(bool is_at_device) {
@@ -98,6 +105,7 @@ private:
     int own_requests_ = 0;
     bool has_clients_ = false;
     bool has_had_client_ = false;
+    bool has_unmediated_ = false;
     bool has_warned_ = false;
     std::array<Client*, static_cast<size_t>(Stage::count)> clients_{};
     StaticVector<Mediator*, max_devices> mediators_;

@@ -46,28 +46,25 @@ StaticVector<u32, Ide::max_controllers> Ide::find_controllers() {
 }
 
 u64 Ide::pages_needed() {
-    const u64 channels = 2 * find_controllers().size();
-    return channels == 0 ? 0
-                         : channels * (pages_for(sizeof(IdeChannel)) + table_pages) + table_pages;
+    return 2 * find_controllers().size() * pages_for(sizeof(IdeChannel));
 }
 
-bool Ide::prepare(PagePool& pool, const GuestMemory& memory, Reporter& reporter,
-                  const Clock& clock) {
-    const auto controllers = find_controllers();
-    // A bus master could not read our tables up there, but then it cannot reach us either.
-    if (controllers.empty() || memory.map().reserved.start >= bit(32)) {
-        return true;
-    }
-    const auto tables = pool.take_pages((2 * controllers.size() + 1) * table_pages);
+u64 Ide::dma_pages_needed() {
+    const u64 channels = 2 * find_controllers().size();
+    return channels == 0 ? 0 : (channels + 1) * table_pages;
+}
+
+bool Ide::prepare(PagePool& pool, std::span<u8> tables, const GuestMemory& memory,
+                  Reporter& reporter, const Clock& clock) {
     u64 table = (address_of(tables.data()) + RegionTable::boundary - 1) & -RegionTable::boundary;
-    for (const u32 address : controllers) {
+    for (const u32 address : find_controllers()) {
         pci::PortFunction function(address);
         for (const unsigned index : {0, 1}) {
             const std::span<RegionTable::Descriptor, RegionTable::capacity> storage(
                 pointer_to<RegionTable::Descriptor>(table), RegionTable::capacity);
             table += RegionTable::boundary;
             auto* channel = pool.make<IdeChannel>(disks_, reporter, clock, memory, storage);
-            if (tables.empty() || table > bit(32) || channel == nullptr ||
+            if (channel == nullptr ||
                 !channel->take_over(ports_of(function, index), address, index)) {
                 return false;
             }

@@ -10,14 +10,15 @@ namespace uw::disk {
 
 class Ide final : public PortDevice, public QuickPorts {
 public:
-    // What `prepare` will take from the pool on this machine.
+    // What `prepare` will take from the pool on this machine, and the size of its `tables`.
     static u64 pages_needed();
+    static u64 dma_pages_needed();
 
     Ide(Disks& disks, Ports& ports) : disks_(disks), ports_(ports) {}
 
     // False if memory ran out.
-    [[nodiscard]] bool prepare(PagePool& pool, const GuestMemory& memory, Reporter& reporter,
-                               const Clock& clock);
+    [[nodiscard]] bool prepare(PagePool& pool, std::span<u8> tables, const GuestMemory& memory,
+                               Reporter& reporter, const Clock& clock);
 
     // Has `write()` carry out the guest's write to a function's configuration, unless that would
     // move a controller over ports that are trapped. `write` may refuse too.

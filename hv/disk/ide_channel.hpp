@@ -62,8 +62,8 @@ public:
     bool is_available() override;
     bool is_quiet() override;
     bool settle() override;
-    void save(State& state) override;
-    void restore(const State& state) override;
+    void save(size_t moment) override;
+    void restore(size_t moment) override;
 
 private:
     // Programming Interface for Bus Master IDE Controller 1.0, section 2.
@@ -114,7 +114,17 @@ private:
         Request request;
     };
 
-    struct Saved;
+    struct Saved {
+        ata::TaskFile task;
+        std::array<u8, engine_table.size> table;
+        std::array<u8, devices_on_a_channel> multiples;
+        u8 control;
+        u8 engine;
+        u8 status;
+        u8 engine_status;
+        bool has_command; // Which the device has yet to see.
+        u8 command;
+    };
 
     bool is_lent() const { return loan_.request != nullptr; }
     bool is_kept_back() const { return phase_ >= Phase::lent || is_lent(); }
@@ -192,6 +202,7 @@ private:
     bool has_reset_to_settle_ = false;
     RegionTable table_;
     std::array<u8, longest_piece * sector_size + sizeof(u32)> buffer_{};
+    std::array<Saved, most_moments> saved_{};
 };
 
 } // namespace uw::disk

@@ -18,12 +18,7 @@ constexpr u64 reset_microseconds = 5;
 } // namespace
 
 void IdeChannel::submit(OwnRequest& request) {
-    OwnRequest** link = &waiting_;
-    while (*link != nullptr) {
-        link = &(*link)->next;
-    }
-    request.next = nullptr;
-    *link = &request;
+    request.append_to(waiting_);
     disks_.poll_by(0);
 }
 

@@ -2,8 +2,6 @@
 #include "hv/disk/ide_channel.hpp"
 #include "hv/x86/instructions.hpp"
 
-#include <cstring>
-
 namespace uw::disk {
 namespace {
 
@@ -13,18 +11,6 @@ constexpr u64 drain_seconds = 2;
 constexpr u64 reset_seconds = 31;
 
 } // namespace
-
-struct IdeChannel::Saved {
-    ata::TaskFile task;
-    std::array<u8, engine_table.size> table;
-    std::array<u8, devices_on_a_channel> multiples;
-    u8 control;
-    u8 engine;
-    u8 status;
-    u8 engine_status;
-    bool has_command; // Which the device has yet to see.
-    u8 command;
-};
 
 bool IdeChannel::is_quiet() {
     return !is_lent() && is_available() && !pieces_.is_on &&
@@ -68,12 +54,12 @@ bool IdeChannel::settle() {
     return waiting_ == nullptr;
 }
 
-void IdeChannel::save(State& state) {
+void IdeChannel::save(size_t moment) {
     if (phase_ == Phase::idle) {
         note_results();
         x86::out(ports_.control.start, control_);
     }
-    const Saved saved{.task = task_,
+    saved_[moment] = {.task = task_,
                       .table = guest_table_,
                       .multiples = multiples_,
                       .control = control_,
@@ -83,13 +69,10 @@ void IdeChannel::save(State& state) {
                           static_cast<u8>(x86::in(ports_.engine.start + engine_status)),
                       .has_command = phase_ != Phase::idle,
                       .command = request_.command};
-    static_assert(sizeof saved <= sizeof state);
-    std::memcpy(state.data(), &saved, sizeof saved);
 }
 
-void IdeChannel::restore(const State& state) {
-    Saved saved{};
-    std::memcpy(static_cast<void*>(&saved), state.data(), sizeof saved);
+void IdeChannel::restore(size_t moment) {
+    const Saved& saved = saved_[moment];
     for (unsigned index = 0; const u8 multiple : saved.multiples) {
         ata::TaskFile task;
         task.write(ata::device, index != 0 ? ata::second_device : 0);

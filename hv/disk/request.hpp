@@ -39,8 +39,10 @@ struct Request {
     u64 sector = 0;
     u32 sectors = 0;
 
-    // Guest RAM of just that size. Empty if the guest's CPU moves the data itself.
+    // Guest RAM of just that size. Empty if the guest's CPU moves the data itself, or there is
+    // none.
     std::span<const Range> memory;
+    bool is_blank = false; // A write with no data: it discards its sectors, or zeroes them.
 
     CpuId cpu = 0;
     Ticks issued = 0;
@@ -80,6 +82,15 @@ struct OwnRequest {
     std::span<u8> buffer;
     Owner* owner = nullptr;
     OwnRequest* next = nullptr; // For whoever has it in a queue.
+
+    void append_to(OwnRequest*& first) {
+        OwnRequest** link = &first;
+        while (*link != nullptr) {
+            link = &(*link)->next;
+        }
+        next = nullptr;
+        *link = this;
+    }
 };
 
 // All calls in both directions are made under the lock of Disks.
@@ -131,9 +142,9 @@ public:
     virtual bool settle() = 0;
 
     // When quiet, and when settled. A request that was held is submitted anew.
-    using State = std::array<u64, 8>;
-    virtual void save(State& state) = 0;
-    virtual void restore(const State& state) = 0;
+    static constexpr size_t most_moments = 8;
+    virtual void save(size_t moment) = 0;
+    virtual void restore(size_t moment) = 0;
 
 protected:
     ~Mediator() = default;

@@ -14,6 +14,7 @@ public:
     static constexpr Range microcode_window{apic_windows.end(), 0x80'0000};
     static constexpr Range hpet_window{microcode_window.end(), page_size};
     static constexpr Range io_apic_windows{hpet_window.end(), page_size* UW_MAX_IO_APICS};
+    static constexpr Range disk_windows{0x7e00'0000'0000, 0x4000'0000};
 
     enum class Use : u8 { code, constants, variables, device };
 

@@ -59,7 +59,7 @@ void DiskService::ended(CpuId cpu, const Request& request, bool succeeded) {
                 .space = state_->contexts[request.slot],
                 .duration = hypervisor_->clock.to_nanoseconds(std::max(now(), request.issued) -
                                                               request.issued),
-                .pio = moves_data && request.memory.empty(),
+                .pio = moves_data && request.memory.empty() && !request.is_blank,
                 .failed = !succeeded,
                 .command = request.op == Op::other ? request.command : 0U,
             },

@@ -67,8 +67,8 @@ struct FakeChannel final : disk::Mediator {
     bool is_available() override { return true; }
     bool is_quiet() override { return !verdict && !is_in_pieces; }
     bool settle() override { return true; }
-    void save(State&) override {}
-    void restore(const State&) override {}
+    void save(size_t) override {}
+    void restore(size_t) override {}
 
     // A write that fails gets half of the way.
     void serve_own(bool succeeds) {

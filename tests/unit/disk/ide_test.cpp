@@ -167,7 +167,6 @@ struct IdeTest : testing::Test, Redirector, OwnRequest::Owner {
     std::set<u64> admitted;
     OwnRequest own;
     std::array<u8, 12 * sector_size> buffer{};
-    Mediator::State state{};
 };
 
 TEST_F(IdeTest, AHeldRequestLooksBusyAndRunsAsItWasSeenWhateverTheGuestWrites) {
@@ -313,7 +312,7 @@ TEST_F(IdeTest, ARestoredChannelHasItsInterruptAndSubmitsItsHeldRequestAnew) {
     command(ata::set_multiple_mode, 0, 4);
     guest_reads(5);
     ASSERT_TRUE(channel->is_quiet());
-    channel->save(state);
+    channel->save(0);
     release(disk::Verdict::fail);
     write_engine(0);
     command(ata::set_multiple_mode, 0, 8);
@@ -322,7 +321,7 @@ TEST_F(IdeTest, ARestoredChannelHasItsInterruptAndSubmitsItsHeldRequestAnew) {
     EXPECT_FALSE(channel->is_quiet());
     cable.engine_status = 0;
     ASSERT_TRUE(settles());
-    channel->restore(state);
+    channel->restore(0);
     EXPECT_EQ(cable.engine_status, 4);
     story();
     release(disk::Verdict::pass);
@@ -443,7 +442,7 @@ struct HostileGuestTest : IdeTest {
 };
 
 TEST_F(HostileGuestTest, NothingRunsButWhatWasAdmittedAndARollbackAlwaysSettles) {
-    channel->save(state);
+    channel->save(0);
     for (unsigned round = 0; round < 100'000 && !HasFailure(); ++round) {
         const u64 choice = random() % 100;
         if (choice < 70) {
@@ -457,7 +456,7 @@ TEST_F(HostileGuestTest, NothingRunsButWhatWasAdmittedAndARollbackAlwaysSettles)
         } else if (choice < 95) {
             channel->poll();
         } else if (choice < 99 && channel->is_quiet()) {
-            channel->save(state);
+            channel->save(0);
             admitted.clear();
             ++counts["checkpoints"];
         } else if (choice == 99) {
@@ -466,7 +465,7 @@ TEST_F(HostileGuestTest, NothingRunsButWhatWasAdmittedAndARollbackAlwaysSettles)
             ASSERT_TRUE(own.owner == nullptr && held == nullptr && !cable.is_engine_active);
             is_prompt = false;
             admitted.clear();
-            channel->restore(state);
+            channel->restore(0);
         }
         if (cable.running.sector >= bit(20) && cable.running.sector != passed.sector) {
             ASSERT_EQ(cable.written.find('\xee'), std::string::npos);
