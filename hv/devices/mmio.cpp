@@ -1,7 +1,5 @@
 #include "hv/devices/mmio.hpp"
 
-#include "hv/emulate/memory_instruction.hpp"
-
 namespace uw {
 
 bool Mmio::prepare() {
@@ -68,10 +66,9 @@ Verdict Mmio::before_access(CpuId cpu, Physical address, Access access, Origin o
     }
     MmioDevice* device = trap.device;
     Vcpu& vcpu = vcpu_of_(cpu);
-    Decoded decoded;
-    const bool is_decoded = origin == Origin::guest && !intersects(access, Access::execute) &&
-                            decode_next(memory_, vcpu, decoded);
-    const auto move = is_decoded ? MemoryInstruction::from(decoded) : std::nullopt;
+    const auto move = origin == Origin::guest && !intersects(access, Access::execute)
+                          ? instructions_.next(memory_, vcpu)
+                          : std::nullopt;
     const bool is_plain = move && address.offset() + move->size() <= page_size;
     if (device == nullptr) {
         // A plain read of RAM is emulated, which saves the step and its exit.

@@ -1,7 +1,7 @@
 // The few pages of device registers that the guest does not reach directly.
 #pragma once
 
-#include "hv/cpu/vcpu.hpp"
+#include "hv/emulate/memory_instruction.hpp"
 #include "hv/report/reporter.hpp"
 
 namespace uw {
@@ -65,6 +65,7 @@ private:
     VcpuOf vcpu_of_;
     PageWatches::Watch on_writes_{};
     PageWatches::Watch on_all_{};
+    MemoryInstructions instructions_;
     Spinlock lock_;
     StaticVector<Trap, 128> traps_;
 };

@@ -20,7 +20,7 @@ constexpr unsigned ahci_bar = 5;
 constexpr unsigned nvme_bar = 0;
 
 // For its window, and to trap its registers.
-constexpr u64 tables_for_one = 6;
+constexpr u64 tables_for_one = 8;
 
 struct Found {
     u32 address;
@@ -123,10 +123,11 @@ bool Controllers::attach_all(const Machine& machine) {
     StaticVector<Cabling, max_attached> cablings;
     for (u64 window = HostSpace::disk_windows.start; const auto [address, is_nvme] : census.found) {
         pci::PortFunction function(address);
-        auto* attachment =
-            pool.make<Attachment>(around, machine.mmio, machine.space,
-                                  std::exchange(window, window + Attachment::window_size), function,
-                                  is_nvme ? nvme_bar : ahci_bar);
+        auto* attachment = pool.make<Attachment>(
+            disks_,
+            Aperture::Machine{machine.space, machine.mmio, machine.memory.map(), machine.this_cpu},
+            std::exchange(window, window + Attachment::window_size), function,
+            is_nvme ? nvme_bar : ahci_bar);
         if (attachment == nullptr) {
             return false;
         }
@@ -187,19 +188,19 @@ void Controllers::for_each_function(Visit visit) {
     const u32 address = x86::in(pci::address_ports.start, pci::address_ports.size);
     for (Attachment* attachment : attached_) {
         pci::PortFunction function(attachment->function());
-        visit(attachment->messages(), function);
+        visit(*attachment, function);
     }
     x86::out(pci::address_ports.start, address, pci::address_ports.size);
 }
 
 void Controllers::save(size_t moment) {
     for_each_function(
-        [&](Messages& each, pci::Function& function) { each.save(function, moment); });
+        [&](Attachment& each, pci::Function& function) { each.save(function, moment); });
 }
 
 void Controllers::restore(size_t moment) {
     for_each_function(
-        [&](Messages& each, pci::Function& function) { each.restore(function, moment); });
+        [&](Attachment& each, pci::Function& function) { each.restore(function, moment); });
 }
 
 } // namespace uw::disk

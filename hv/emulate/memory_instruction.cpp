@@ -93,4 +93,26 @@ void MemoryInstruction::finish(Vcpu& vcpu, u64 value_read) const {
     vcpu.skip_bytes(length_);
 }
 
+std::optional<MemoryInstruction> MemoryInstructions::next(const GuestMemory& memory,
+                                                          const Vcpu& vcpu) {
+    const Instruction at = vcpu.next_instruction();
+    const Translation place = at.address.offset() + sizeof(Code) <= page_size
+                                  ? memory.translate(vcpu.paging(), at.address)
+                                  : Translation{};
+    const auto code = place ? memory.load<Code>(place.address) : std::nullopt;
+    if (!code) {
+        Decoded decoded;
+        return decode_next(memory, vcpu, decoded) ? MemoryInstruction::from(decoded) : std::nullopt;
+    }
+    const Locked locked(lock_);
+    Known& known = known_[at.address.value * golden_ratio >> (64 - index_bits)];
+    if (known.code != *code || known.bits != at.bits) {
+        Decoded decoded;
+        const bool is_whole =
+            decode({reinterpret_cast<const u8*>(&*code), sizeof *code}, at.bits, decoded);
+        known = {*code, at.bits, is_whole ? MemoryInstruction::from(decoded) : std::nullopt};
+    }
+    return known.instruction;
+}
+
 } // namespace uw

@@ -41,6 +41,7 @@ public:
     bool open(u16 pair, Interrupt interrupt);
     bool shut_down(u32 how);
 
+    bool is_running() const { return phase_ == Phase::running && hardware_.is_present(); }
     bool has_failed() const { return phase_ == Phase::failed; }
     bool was_reset_by_another() const;
 
@@ -85,7 +86,6 @@ private:
         u16 in_flight = 0;
     };
 
-    bool is_running() const { return phase_ == Phase::running && hardware_.is_present(); }
     Command* submissions(u16 pair) const;
     const volatile Completion* completions(u16 pair) const;
     void clear(u16 pair);

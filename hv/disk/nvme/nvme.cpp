@@ -161,7 +161,8 @@ void Nvme::reap() {
 }
 
 bool Nvme::wants_poll() const {
-    return device_.is_changing() ||
+    const bool is_shut = (guest_.status & (state::shutting_down | state::shut_down)) != 0;
+    return device_.is_changing() || (is_shut && device_.is_running()) ||
            (guest_.backlog | unwatched_ | reminders_due_ | reminders_out_) != 0 ||
            !guest_.unfinished.empty();
 }

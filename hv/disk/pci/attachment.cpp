@@ -1,7 +1,5 @@
 #include "hv/disk/pci/attachment.hpp"
 
-#include "hv/x86/cpuid.hpp"
-
 namespace uw::disk {
 namespace {
 
@@ -32,23 +30,20 @@ u32 tamed(u32 command) {
 
 } // namespace
 
-Attachment::Attachment(const Surroundings& surroundings, Mmio& mmio, HostSpace& space, u64 window,
+Attachment::Attachment(Disks& disks, const Aperture::Machine& machine, u64 window,
                        pci::Function& function, unsigned bar)
-    : disks_(surroundings.disks), map_(surroundings.memory.map()), mmio_(mmio),
-      window_(space, {window, largest_bar}, surroundings.this_cpu), function_(function.address()),
-      bar_(function, bar), power_(header::find(function, header::Capability::power)),
-      sata_(find_sata_pair(function)),
-      messages_(function, map_,
-                {space, {window + largest_bar, largest_bar}, surroundings.this_cpu}),
-      unemulated_(messages_.parts_in(bar)) {}
+    : disks_(disks), mmio_(machine.mmio), function_(function.address()),
+      power_(header::find(function, header::Capability::power)), sata_(find_sata_pair(function)),
+      messages_(function), bar_(bar), table_bar_(messages_.table_bar().value_or(bar)),
+      registers_(machine, *this, window, {function, bar}),
+      other_(machine, *this, window + Aperture::largest, {function, table_bar_}) {}
 
 bool Attachment::open(pci::Function& function) {
     const u32 command = command_of(function);
     function.write(command_register, command & ~decodes_memory, command_size);
-    place_.size = bar_.measure(function);
-    const u64 address = bar_.address(function);
-    const bool is_claimed = place_.size != 0 && place_.size <= largest_bar && address != 0 &&
-                            window_.prepare() && claim(address) && is_present_;
+    const bool is_claimed = registers_.prepare(function) &&
+                            (!has_table_apart() || other_.prepare(function)) &&
+                            messages_.table_in(table_bar_).end() <= table().place().size;
     function.write(command_register, command | (is_claimed ? decodes_memory | pci::bus_master : 0),
                    command_size);
     return is_claimed && read(0) != absent;
@@ -56,29 +51,14 @@ bool Attachment::open(pci::Function& function) {
 
 void Attachment::connect(pci::Function& function, Controller& controller) {
     function.write(command_register, tamed(command_of(function)), command_size);
+    registers_.use_window();
+    other_.use_window();
     controller_ = &controller;
 }
 
-// No CPU can reach an address as high as that of a BAR which is being measured.
-bool Attachment::claim(u64 address) {
-    if (is_present_ && address == place_.start) {
-        return true;
-    }
-    release();
-    if (address >= bit(std::min(x86::physical_address_bits(), PageTable::address_bits))) {
-        return true;
-    }
-    place_.start = address;
-    const Range pages = pages_around(place_);
-    is_present_ =
-        !map_.touches_ram(pages) && window_.show(pages) && mmio_.trap(*this, pages, Access::all);
-    return is_present_;
-}
-
 void Attachment::release() {
-    if (std::exchange(is_present_, false)) {
-        mmio_.untrap(*this, pages_around(place_));
-    }
+    registers_.release();
+    other_.release();
 }
 
 bool Attachment::configure(pci::Function& function, pci::Change change,
@@ -89,11 +69,13 @@ bool Attachment::configure(pci::Function& function, pci::Change change,
     if (power_ != 0 && change.offset == power_ + power_control) {
         change.value &= ~power_state;
     }
+    const header::Bar& bar =
+        (other_.bar().registers().contains(change.offset) ? other_ : registers_).bar();
     const bool moves =
-        bar_.registers().contains(change.offset) && (command_of(function) & decodes_memory) != 0;
+        bar.registers().contains(change.offset) && (command_of(function) & decodes_memory) != 0;
     const bool done = change.offset == command_register ? set_command(function, change, writer)
-                      : moves                           ? move(function, change, writer)
-                                                        : writer.write(change);
+                      : moves                           ? move(function, bar, change, writer)
+                              : writer.write(messages_.tamed(function, change));
     // A reset of the function takes it off the bus too.
     if ((command_of(function) & decodes_memory) == 0) {
         release();
@@ -106,7 +88,8 @@ bool Attachment::configure(pci::Function& function, pci::Change change,
 bool Attachment::set_command(pci::Function& function, pci::Change change,
                              ConfigurationWriter& writer) {
     change.value = tamed(change.value);
-    if ((change.value & decodes_memory) != 0 && !claim(bar_.address(function))) {
+    if ((change.value & decodes_memory) != 0 &&
+        !(registers_.claim(function) && (!has_table_apart() || other_.claim(function)))) {
         function.write(command_register, command_of(function) & ~decodes_memory, command_size);
         return false;
     }
@@ -115,72 +98,90 @@ bool Attachment::set_command(pci::Function& function, pci::Change change,
 
 // Only the function knows which bits of an address it keeps, so it is off the bus until that is
 // seen.
-bool Attachment::move(pci::Function& function, pci::Change change, ConfigurationWriter& writer) {
+bool Attachment::move(pci::Function& function, const header::Bar& bar, pci::Change change,
+                      ConfigurationWriter& writer) {
     const pci::Change command{command_register, command_size, command_of(function)};
-    const u64 before = bar_.address(function);
+    const u64 before = bar.address(function);
     function.write(command_register, command.value & ~decodes_memory, command_size);
     if (writer.write(change) && set_command(function, command, writer)) {
         return true;
     }
-    bar_.move(function, before);
+    bar.move(function, before);
     set_command(function, command, writer);
     return false;
 }
 
 u32 Attachment::read(u32 offset) {
-    const u64 address = place_.start + offset;
-    return !is_present_             ? absent
-           : controller_ == nullptr ? *pointer_to<volatile u32>(address)
-                                    : window_.at<u32>(address);
+    return is_present() ? registers_.at<u32>(registers_.place().start + offset) : absent;
 }
 
 void Attachment::write(u32 offset, u32 value) {
-    if (const u64 address = place_.start + offset; is_present_) {
-        (controller_ == nullptr ? *pointer_to<volatile u32>(address) : window_.at<u32>(address)) =
-            value;
+    if (is_present()) {
+        registers_.at<u32>(registers_.place().start + offset) = value;
     }
 }
 
-// The rest is MSI-X, or another device's part of the same page.
-bool Attachment::is_emulated(Range access) const {
-    const Range part{access.start - place_.start, access.size};
-    return place_.overlaps(access) &&
-           std::ranges::none_of(unemulated_, [&](Range each) { return each.contains(part); });
+// Null for an access that is unaligned, or has come after the controller left.
+Aperture* Attachment::aperture_for(Range access) {
+    return (access.start & (access.size - 1)) != 0 ? nullptr
+           : registers_.traps(access)              ? &registers_
+           : other_.traps(access)                  ? &other_
+                                                   : nullptr;
+}
+
+// Another BAR could be a second way to the registers, so little of it is left.
+Attachment::Use Attachment::use_of(const Aperture& aperture, u64 address) const {
+    const unsigned bar = &aperture == &registers_ ? bar_ : table_bar_;
+    const u64 offset = address - aperture.place().start;
+    if (messages_.table_in(bar).contains(offset)) {
+        return Use::table;
+    }
+    return offset >= aperture.place().size || messages_.pending_in(bar).contains(offset)
+               ? Use::plain
+               : Use::emulated;
 }
 
 u64 Attachment::read(CpuId, Range access) {
     const Locked locked(disks_.lock);
-    if (!is_present_ || !pages_around(place_).contains(access) || access.start % access.size != 0) {
+    Aperture* aperture = aperture_for(access);
+    if (aperture == nullptr) {
         return ~u64{0};
     }
-    const bool emulates = is_emulated(access);
-    if (!emulates && access.size < sizeof(u32)) {
-        return access.size == 1 ? window_.at<u8>(access.start) : window_.at<u16>(access.start);
+    const bool is_emulated = use_of(*aperture, access.start) == Use::emulated;
+    if (!is_emulated && access.size < sizeof(u32)) {
+        return access.size == 1 ? aperture->at<u8>(access.start) : aperture->at<u16>(access.start);
     }
     const auto word = [&](u64 address) -> u64 {
-        return emulates ? controller_->read(address - place_.start) : window_.at<u32>(address);
+        return !is_emulated              ? aperture->at<u32>(address)
+               : aperture == &registers_ ? controller_->read(address - registers_.place().start)
+                                         : 0;
     };
     const u64 low = word(access.start & -sizeof(u32)) >> (8 * (access.start % sizeof(u32)));
     return access.size == sizeof(u64) ? word(access.start + sizeof(u32)) << 32 | low : low;
 }
 
-// Neither kind of controller takes less than a word.
+// Neither the controllers nor their tables take less than a word.
 void Attachment::write(CpuId, Range access, u64 value) {
     const Locked locked(disks_.lock);
-    if (!is_present_ || !pages_around(place_).contains(access) || access.start % access.size != 0) {
+    Aperture* aperture = aperture_for(access);
+    if (aperture == nullptr) {
         return;
     }
-    const bool emulates = is_emulated(access);
-    if (!emulates && access.size == 1) {
-        window_.at<u8>(access.start) = value;
-    } else if (!emulates && access.size == 2) {
-        window_.at<u16>(access.start) = value;
+    const Use use = use_of(*aperture, access.start);
+    if (use == Use::plain && access.size == 1) {
+        aperture->at<u8>(access.start) = value;
+    } else if (use == Use::plain && access.size == 2) {
+        aperture->at<u16>(access.start) = value;
     }
     for (u64 at = access.start; at + sizeof(u32) <= access.end(); at += sizeof(u32), value >>= 32) {
-        if (emulates) {
-            controller_->write(at - place_.start, value);
-        } else {
-            window_.at<u32>(at) = value;
+        const u64 offset = at - aperture->place().start;
+        if (use == Use::table) {
+            aperture->at<u32>(at) =
+                Messages::tamed(offset - messages_.table_in(table_bar_).start, value);
+        } else if (use == Use::plain) {
+            aperture->at<u32>(at) = value;
+        } else if (aperture == &registers_) {
+            controller_->write(offset, value);
         }
     }
 }

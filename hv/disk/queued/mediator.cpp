@@ -56,7 +56,7 @@ void QueuedMediator::give_back(Transfer& transfer) {
 void QueuedMediator::ask_clients(Transfer& transfer, size_t unit) {
     Request& request = transfer.request;
     request.device = units_[unit].device;
-    if (!request.is_blank && request.op != Op::other) {
+    if (request.sectors != 0 && !request.is_blank) {
         request.memory = transfer.memory();
     }
     has_seen_write_ = has_seen_write_ || request.op == Op::write;
