@@ -117,18 +117,12 @@ STATIC UINTN FindConnected(IN MATCHER Matches, IN CONST VOID* Wanted, OUT DEVICE
     return Hits;
 }
 
-/// Firmware that boots fast has started only the disk that it boots from. Starting all takes time.
 STATIC UINTN Find(IN MATCHER Matches, IN CONST VOID* Wanted, OUT DEVICE* Found) {
     CONST UINTN Hits = FindConnected(Matches, Wanted, Found);
-    EFI_HANDLE* Handles = NULL;
-    UINTN Count = 0;
-    if (Hits != 0 || EFI_ERROR(gBS->LocateHandleBuffer(AllHandles, NULL, NULL, &Count, &Handles))) {
+    if (Hits != 0) {
         return Hits;
     }
-    for (UINTN Index = 0; Index < Count; Index++) {
-        gBS->ConnectController(Handles[Index], NULL, NULL, TRUE);
-    }
-    FreePool(Handles);
+    ConnectEverything();
     return FindConnected(Matches, Wanted, Found);
 }
 

@@ -137,7 +137,7 @@ STATIC CONST CHAR8* TakeScratch(IN CONST SETTINGS* Settings, OUT UwPartition* Pa
         return "cannot be read, as the firmware has no memory left: add memory";
     }
     CONST SCRATCH_STATE State = InspectScratch(&Journal);
-    Problem = State == ScratchBlank && !WriteEmptyHeader(&Journal)
+    Problem = State == ScratchBlank && !Settings->Check && !WriteEmptyHeader(&Journal)
                   ? "cannot be written: check its disk"
                   : ProblemOf(State);
     FreePages(Journal.Buffers, BUFFER_PAGES);
