@@ -117,12 +117,15 @@ UINTN FindPartitions(IN CONST GUID* Guid, OUT DEVICE* Found);
 /// 0 unless they are of 512 bytes.
 UINT64 CountSectors(IN DEVICE Device);
 
-/// FALSE if it is not on an IDE disk.
+/// FALSE if it is not on an IDE, AHCI or NVMe disk.
 BOOLEAN LocatePartition(IN DEVICE Device, OUT UwPartition* Partition);
 
 /// Has the firmware forget what it has read of these disks, some of which may be NULL. Their
 /// partitions get new handles. FALSE if it would not, or if the loader's own volume is then gone.
 BOOLEAN ReconnectDisks(IN CONST DEVICE* Disks, IN UINTN Count);
+
+/// The hypervisor's `prepare` disables NVMe controllers, since it cannot find their queues.
+VOID RestartNvmeDrivers(IN EFI_HANDLE Next);
 
 //
 // Partitions.c

@@ -80,6 +80,7 @@ STATIC REFUSAL StartHypervisor(IN CONST IMAGE* Image, IN REFUSAL BadSettings,
     }
     REFUSAL Refusal = Survey(Image, &mSettings, &mInfo);
     Refusal = Refusal != NULL ? Refusal : Virtualize();
+    RestartNvmeDrivers(*Next);
     if (mLaunched == 0) {
         FreeAnnexes(&mInfo);
     }
