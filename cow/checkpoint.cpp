@@ -1,7 +1,28 @@
 // The steps that take a checkpoint.
 #include "cow/timeline.hpp"
 
+#include "hv/x86/instructions.hpp"
+
 namespace uw::cow {
+namespace {
+
+// Firmware may make a chipset's SMBus controller a bus master, but its driver moves each byte
+// itself, and loses nothing when that is switched off.
+PciGuard::Set smbus_controllers(std::span<const PciGuard::Function> functions) {
+    constexpr BitField class_code{16, 16};
+    constexpr u32 smbus_class = 0x0c05;
+    const u32 address = x86::in(pci::address_ports.start, pci::address_ports.size);
+    PciGuard::Set found;
+    for (size_t index = 0; const PciGuard::Function& each : functions) {
+        found[index++] =
+            class_code.get(pci::PortFunction(each.address).read(pci::class_register)) ==
+            smbus_class;
+    }
+    x86::out(pci::address_ports.start, address, pci::address_ports.size);
+    return found;
+}
+
+} // namespace
 
 Outcome Timeline::begin(const orders::Checkpoint& wanted) {
     if (is_working() || is_image() || (wanted.image_only && depth() != 0)) {
@@ -70,7 +91,8 @@ bool Timeline::take_checkpoint() {
 Outcome Timeline::prepare_interval(Checkpoint& checkpoint) {
     const PciGuard::Set before = depth() != 0 ? newest().withheld : PciGuard::Set{};
     const BusMasters masters = judge_masters(wanted_.network, wanted_.switch_off);
-    in_the_way_ = masters.in_the_way & ~before;
+    in_the_way_ =
+        masters.in_the_way & ~before & ~smbus_controllers(hypervisor_.pci_guard.functions());
     if (in_the_way_.any()) {
         return Outcome::bus_master;
     }
