@@ -3,6 +3,7 @@
 
 #include "tools/uw/errors.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 
 // Returns the array, with room for `count` items.
@@ -11,7 +12,7 @@ static inline void* reserve(void* items, size_t* capacity, size_t count, size_t 
         return items;
     }
     *capacity = 2 * count;
-    void* larger = reallocarray(items, *capacity, item_size);
+    void* larger = *capacity <= SIZE_MAX / item_size ? realloc(items, *capacity * item_size) : NULL;
     if (larger == NULL) {
         say("no memory is left for the list of processes: free some, and start again");
         exit(STATUS_TRY_AGAIN);

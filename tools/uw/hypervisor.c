@@ -2,7 +2,8 @@
 
 #include <cpuid.h>
 #include <string.h>
-#include <sys/user.h>
+
+enum { SMALLEST_PAGE = 4096 };
 
 bool is_watched(void) {
     unsigned highest = 0;
@@ -12,7 +13,7 @@ bool is_watched(void) {
 }
 
 static void touch(const volatile char* data, size_t size) {
-    for (size_t at = 0; at < size; at += PAGE_SIZE) {
+    for (size_t at = 0; at < size; at += SMALLEST_PAGE) {
         (void)data[at];
     }
     if (size != 0) {
@@ -22,6 +23,7 @@ static void touch(const volatile char* data, size_t size) {
 
 unsigned long hypercall(unsigned long call, const void* data, size_t size) {
     touch(data, size); // The hypervisor cannot page it in.
-    __asm__ volatile("vmcall" : "+a"(call) : "D"(data), "S"(size) : "memory");
-    return call;
+    uint64_t rax = call; // On Windows a long would fill only half of it.
+    __asm__ volatile("vmcall" : "+a"(rax) : "D"(data), "S"(size) : "memory");
+    return rax;
 }

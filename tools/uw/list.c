@@ -9,6 +9,7 @@
 #include <string.h>
 
 enum { MAX_FOLDERS_AGE = 2 * MILLISECOND, MAX_TIME_AWAY = MILLISECOND / 2, MAX_ROUNDS = 4 };
+enum { INIT_PID = 1 };
 
 // Grows only while this process is off the CPU. Reading its CPU clock can end its time slice, so
 // that comes first.
@@ -34,6 +35,14 @@ static struct List read_clocks(const struct Tasks* tasks) {
         }
     }
     return (struct List){processes, count};
+}
+
+void prepare_to_list(void) {
+    open_proc();
+    struct Stat init;
+    if (!read_stat(INIT_PID, &init)) {
+        say("/proc withholds other users' processes, which will seem hidden: turn hidepid off");
+    }
 }
 
 struct List list_processes(void) {

@@ -10,5 +10,8 @@ struct List {
     size_t count;
 };
 
-// Needs open_proc. The list holds until the next call.
+// Exits if no list can be made, and warns if it would be incomplete.
+void prepare_to_list(void);
+
+// The list holds until the next call.
 struct List list_processes(void);

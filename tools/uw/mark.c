@@ -2,12 +2,12 @@
 #include "tools/uw/commands.h"
 #include "tools/uw/errors.h"
 #include "tools/uw/hypervisor.h"
+#include "tools/uw/pauses.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { MAX_ATTEMPTS = 1000, RETRY_MICROSECONDS = 1000 };
+enum { MAX_ATTEMPTS = 1000 };
+static const double RETRY_SECONDS = 0.001;
 
 static int mark(const char* text, size_t size) {
     if (size > UW_MAX_MARK_SIZE) {
@@ -21,7 +21,7 @@ static int mark(const char* text, size_t size) {
         if (hypercall(UW_CALL_MARK, text, size) == UW_STATUS_OK) {
             return 0;
         }
-        usleep(RETRY_MICROSECONDS);
+        pause_for(RETRY_SECONDS);
     }
     return fail("the hypervisor is getting too many marks: send fewer");
 }
@@ -38,13 +38,17 @@ static int mark_words(int count, char** words) {
 // One bad line does not cost the others.
 static int mark_lines(void) {
     int status = 0;
-    char* line = NULL;
-    size_t capacity = 0;
-    for (ssize_t size = 0; (size = getline(&line, &capacity, stdin)) > 0;) {
-        status |= mark(line, size - (line[size - 1] == '\n'));
+    char line[UW_MAX_MARK_SIZE + 1];
+    size_t size = 0;
+    for (int next = 0; (next = getchar()) != EOF;) {
+        if (next == '\n') {
+            status |= mark(line, size);
+            size = 0;
+        } else if (size < sizeof line) {
+            line[size++] = (char)next;
+        }
     }
-    free(line);
-    return status;
+    return size != 0 ? status | mark(line, size) : status;
 }
 
 int mark_command(int count, char** words) {

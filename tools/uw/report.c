@@ -1,22 +1,19 @@
 // `uw report`: hands in the list of processes, at times that cannot be foreseen.
 #include "tools/uw/background.h"
-#include "tools/uw/clock.h"
 #include "tools/uw/commands.h"
 #include "tools/uw/errors.h"
 #include "tools/uw/hypervisor.h"
 #include "tools/uw/list.h"
 #include "tools/uw/options.h"
-#include "tools/uw/proc.h"
+#include "tools/uw/pauses.h"
 
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
-#include <sys/random.h>
 #include <unistd.h>
 
-enum { MAX_ATTEMPTS = 4, INIT_PID = 1 };
+enum { MAX_ATTEMPTS = 4 };
 
 // Each is said once.
 static const char* complaints[] = {
@@ -53,24 +50,9 @@ static bool hand_in(struct List list) {
     return status != UW_STATUS_UNREADABLE;
 }
 
-// Early in a boot getrandom would block. The bytes that the kernel gives each program then serve.
-static void seed_pauses(void) {
-    unsigned short seed[3];
-    if (getrandom(seed, sizeof seed, GRND_NONBLOCK) != sizeof seed) {
-        memcpy(seed, (const void*)getauxval(AT_RANDOM), sizeof seed);
-    }
-    seed48(seed);
-}
-
-static void pause_about(double seconds) {
-    const int64_t time = (int64_t)((0.5 + drand48()) * seconds * SECOND);
-    nanosleep(&(struct timespec){time / SECOND, time % SECOND}, NULL);
-}
-
 static _Noreturn void keep_reporting(struct Options options) {
     signal(SIGILL, exit_on_unknown_call);
-    seed_pauses();
-    for (bool parent_waits = options.background;; pause_about(options.interval)) {
+    for (bool parent_waits = options.background;; pause_for((0.5 + random_fraction()) * options.interval)) {
         if (hand_in(list_processes()) && parent_waits) {
             release_parent();
             parent_waits = false;
@@ -103,11 +85,7 @@ int report_command(int count, char** words) {
     if (options.background) {
         enter_background();
     }
-    open_proc();
-    struct Stat init;
-    if (!read_stat(INIT_PID, &init)) {
-        say("/proc withholds other users' processes, which will seem hidden: turn hidepid off");
-    }
+    prepare_to_list();
     if (options.print) {
         return print_list(list_processes());
     }

@@ -31,6 +31,12 @@ def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
 
 
+def assert_one_line(result, status, words):
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (status, "")
+    assert words in line
+
+
 def parse_printed(text):
     rows = [line.split(" ", 3) for line in text.splitlines()]
     return {int(pid): Process(int(flags), int(cpu), name) for pid, flags, cpu, name in rows}

@@ -16,18 +16,13 @@ from tests.python.uw.reporter import (
     TOO_LONG,
     UNREADABLE,
     UW,
+    assert_one_line,
     run,
     until,
 )
 
 QUIT, UNKNOWN_CALL = "qu"
 NOBODY = 65534
-
-
-def assert_one_line(result, status, words):
-    (line,) = result.stderr.splitlines()
-    assert (result.returncode, result.stdout) == (status, "")
-    assert words in line
 
 
 @pytest.mark.parametrize("interval", ["0.09", "5.1", "-1", "nan", "1s", ""])
