@@ -40,6 +40,7 @@ STATIC CONST struct {
     {"msrs", TryMsrs},
     {"mtrrs", TryMtrrs},
     {"nmis", TryNmis},
+    {"nt-processes", TryNtProcesses},
     {"port-strings", TryPortStrings},
     {"reset", TryReset},
     {"skipping", TrySkipping},

@@ -44,6 +44,7 @@ VOID TryMarks(VOID);
 VOID TryMsrs(VOID);
 VOID TryMtrrs(VOID);
 VOID TryNmis(VOID);
+VOID TryNtProcesses(VOID);
 VOID TryPortStrings(VOID);
 VOID TryReset(VOID);
 VOID TrySkipping(VOID);
