@@ -37,10 +37,10 @@ WINDOWS_SOURCES := $(wildcard tools/uw/windows/*.c)
 UW_EXE_PARTS := $(addprefix tools/uw/,uw.c mark.c options.c report.c) $(WINDOWS_SOURCES) \
     $(BUILD)/windows/manifest.o
 WINDOWS_PROGRAMS := $(BUILD)/uw.exe $(BUILD)/windows/stand-in.exe $(BUILD)/windows/busy.exe
+FULL_PROGRAMS += $(WINDOWS_PROGRAMS)
 
 .PHONY: uw.exe mingw-package
 uw.exe: $(BUILD)/uw.exe
-test-full: $(WINDOWS_PROGRAMS)
 
 mingw-package: build-packages
 	@scripts/install-packages $(MINGW_PACKAGE)

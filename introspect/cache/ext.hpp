@@ -32,7 +32,6 @@ struct Layout {
 
     bool operator==(const Layout&) const = default;
 
-    u64 groups() const { return (blocks - first_block + blocks_a_group - 1) / blocks_a_group; }
     u64 sectors_a_block() const { return block_size / disk::sector_size; }
     u64 descriptor_table() const { return superblock_bytes.start / block_size + 1; }
     u64 bitmap_block(Bytes descriptor) const;

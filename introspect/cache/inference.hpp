@@ -95,6 +95,7 @@ private:
     u64 unsettled_ = 0; // The frames that are cleared or doubtful.
     Index hand_ = 0;
     bool has_new_watch_ = false;
+    bool has_lost_mark_ = false;
     std::array<u64, 16> recent_buffers_{}; // Where the latest reads began.
     size_t reads_ = 0;
 

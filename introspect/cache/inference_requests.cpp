@@ -77,16 +77,21 @@ void Inference::prepare(const disk::Request& request) {
     if (op == Promotion::write) {
         confirm_partial_writes(request);
     }
-    if (volume != nullptr && volume->is_ext()) {
+    if (std::exchange(has_lost_mark_, false)) {
+        liveness_.lose_unmarked();
+    }
+    if (volume != nullptr && volume->has_blocks()) {
         const Groups& groups = volume->groups;
-        const size_t next = groups.first_from(volume->block_at(request.sector));
-        if (has_journal || (next < groups.size() &&
-                            volume->sector_of(groups[next].bitmap_block) < sectors.end())) {
-            for_each_piece(request, volume->layout.block_size, [&](u64 sector, Physical address) {
+        const size_t next = groups.first_from(request.sector);
+        if (has_journal || (next < groups.size() && groups[next].bitmap_sector < sectors.end())) {
+            for_each_piece(request, volume->geometry.bitmap_size, [&](u64 sector, Physical address) {
                 has_memory = take_block(cpu, *volume, sector, address, request.op) && has_memory;
             });
         }
-        liveness_.check_in_use({request.device, request.sector});
+        // Ntfs-3g uses the partition as a file, so the kernel reads ahead into free clusters.
+        if (request.op == Op::write || !volume->is_ntfs()) {
+            liveness_.check_in_use({request.device, request.sector});
+        }
     }
     if (std::exchange(has_new_watch_, false)) {
         watches_.publish();
@@ -171,9 +176,13 @@ bool Inference::hold(CpuId cpu, Physical page, Place place, Promotion op, State 
     return false;
 }
 
-// The frame has another place now.
+// The frame has another place now, so it holds no bitmap of before.
 void Inference::vacate(CpuId cpu, Index frame, Cause cause) {
     const State state = frames_.state(frame);
+    if (frames_.is_marked(frame)) [[unlikely]] {
+        frames_.mark(frame, false);
+        has_lost_mark_ = true;
+    }
     if (is_doubtful(state)) {
         settle_doubt(cpu, frame, cause);
     } else if (state == State::cleared || (is_unchanged(state) && was_reclaimed(frame))) {
@@ -213,23 +222,22 @@ void Inference::vacate(CpuId cpu, Index frame, Cause cause) {
                                              Physical address, Op op) {
     if (volume.journal_overlaps({sector, 1})) {
         const auto home = op == Op::write && volume.follower != nullptr
-                              ? volume.follower->take(volume.layout, {pointer_to<u8>(address.value),
-                                                                      volume.layout.block_size})
+                              ? volume.follower->take(volume.ext, {pointer_to<u8>(address.value),
+                                                                   volume.ext.block_size})
                               : std::nullopt;
-        if (home && *home < volume.layout.blocks) {
+        if (home && *home < volume.ext.blocks) {
             take_journaled(cpu, volume, *home, address);
         }
         return true;
     }
-    const u64 block = volume.block_at(sector);
-    const size_t index = volume.groups.first_from(block);
-    if (index == volume.groups.size() || volume.groups[index].bitmap_block != block) {
+    Group* group = volume.groups.with_bitmap_at(sector);
+    if (group == nullptr) {
         return true;
     }
     has_new_watch_ = true;
     const bool is_watched = watches_.add_watch(watch_, page_at(address));
     if (is_watched) {
-        liveness_.learn(volume.groups[index], address, op == Op::write);
+        liveness_.learn(*group, address, op == Op::write);
     }
     return is_watched;
 }
@@ -243,13 +251,10 @@ void Inference::take_journaled(CpuId cpu, Volume& volume, u64 home, Physical add
     }
     // A bitmap that the guest made anew has never been read. What is journaled may be a passing
     // copy, so it does not replace a frame that the disk has shown.
-    const size_t index = volume.groups.first_from(home);
-    if (index < volume.groups.size() && volume.groups[index].bitmap_block == home) {
-        Group& group = volume.groups[index];
-        if (group.cached_at == 0 || group.is_from_journal) {
-            liveness_.learn(group, address, true);
-            group.is_from_journal = true;
-        }
+    Group* group = volume.groups.with_bitmap_at(volume.sector_of(home));
+    if (group != nullptr && (group->cached_at == 0 || group->is_from_journal)) {
+        liveness_.learn(*group, address, true);
+        group->is_from_journal = true;
     }
 }
 

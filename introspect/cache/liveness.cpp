@@ -3,19 +3,39 @@
 #include <bit>
 
 namespace uw::cache {
+namespace {
+
+// Linux takes and frees blocks one at a time, or a word of them at once.
+bool changes_bit_or_word(u64 before, u64 after) {
+    const u64 changed = before ^ after;
+    const unsigned half = static_cast<u32>(changed) != 0 ? 0 : 32;
+    const auto word = static_cast<u32>(after >> half);
+    return std::has_single_bit(changed) || after == 0 || after == ~u64{0} ||
+           ((changed & ~(low_bits(32) << half)) == 0 && (word == 0 || word == ~u32{0}));
+}
+
+// A driver for NTFS takes or frees a whole run of clusters with one mask.
+bool changes_run(u64 before, u64 after) {
+    const u64 changed = before ^ after;
+    const u64 lowest = changed & -changed;
+    return ((changed + lowest) & changed) == 0 &&
+           ((after & changed) == 0 || (before & changed) == 0);
+}
+
+} // namespace
 
 Liveness::Bit Liveness::bit_for(Place place) {
     const Volume* volume = volumes_.at(place);
     if (volume == nullptr || volume->groups.size() == 0) {
         return {};
     }
-    const ext::Layout& layout = volume->layout;
+    const Geometry& geometry = volume->geometry;
     const u64 block = volume->block_at(place.sector);
-    if (block < layout.first_block || block >= layout.blocks) {
+    if (block < geometry.first_block || block >= geometry.blocks) {
         return {};
     }
-    const u64 counted = block - layout.first_block;
-    return {&volume->groups[counted / layout.blocks_a_group], counted % layout.blocks_a_group};
+    const u64 counted = block - geometry.first_block;
+    return {&volume->groups[counted / geometry.blocks_a_group], counted % geometry.blocks_a_group};
 }
 
 bool Liveness::is_clear(const Group& group, u64 index) const {
@@ -46,21 +66,22 @@ void Liveness::check_in_use(Place place) {
     }
 }
 
-// Blocks are taken and freed one at a time, or a word of them at once.
 bool Liveness::is_bitmap_change(Physical address, u64 before, u64 after) {
-    const u64 changed = before ^ after;
-    const unsigned half = static_cast<u32>(changed) != 0 ? 0 : 32;
-    const auto word = static_cast<u32>(after >> half);
-    const bool is_plausible =
-        std::has_single_bit(changed) || after == 0 || after == ~u64{0} ||
-        ((changed & ~(low_bits(32) << half)) == 0 && (word == 0 || word == ~u32{0}));
-    bool is_inside = false;
+    bool is_plausible = true;
     for_each_in(frames_.index_of(address).value_or(0), [&](const Volume& volume, size_t index) {
-        is_inside =
-            is_inside ||
-            Range{volume.groups[index].cached_at, volume.layout.block_size}.contains(address.value);
+        const Range bitmap{volume.groups[index].cached_at, volume.geometry.bitmap_size};
+        if (bitmap.contains(address.value) && !changes_bit_or_word(before, after) &&
+            !(volume.is_ntfs() && changes_run(before, after))) {
+            is_plausible = false;
+        }
     });
-    return is_plausible || !is_inside;
+    return is_plausible;
+}
+
+bool Liveness::is_kept_by_process(Frames::Index frame) {
+    bool is_ntfs = false;
+    for_each_in(frame, [&](const Volume& volume, size_t) { is_ntfs = volume.is_ntfs(); });
+    return is_ntfs;
 }
 
 void Liveness::lose(Frames::Index frame) {

@@ -24,11 +24,14 @@ public:
     // The guest holds a group's bitmap at this address.
     void learn(Group& group, Physical address, bool has_changed);
 
-    // The guest has just read or written a block, so a bitmap that calls it free is none any more.
+    // The guest is using a block, so a bitmap that calls it free is none any more.
     void check_in_use(Place place);
 
     // Whether a word of a marked frame has changed as a bitmap's would, or lies in no bitmap.
     bool is_bitmap_change(Physical address, u64 before, u64 after);
+
+    // Whether a marked frame's bitmaps may be changed by a copy from a process: ntfs-3g is one.
+    bool is_kept_by_process(Frames::Index frame);
 
     // Forgets the bitmaps in a marked frame.
     void lose(Frames::Index frame);
@@ -43,9 +46,9 @@ public:
         u64 bits_left = 8 * page_size; // A hostile guest can put all its groups in one frame.
         for_each_in(frame, [&](const Volume& volume, size_t index) {
             const Group& group = volume.groups[index];
-            const u64 blocks = volume.layout.blocks_a_group;
+            const u64 blocks = volume.geometry.blocks_a_group;
             const u64 count = group.has_changed ? std::min(blocks, bits_left) : 0;
-            const u64 first = volume.layout.first_block + index * blocks;
+            const u64 first = volume.geometry.first_block + index * blocks;
             bits_left -= count;
             for (u64 at = 0; at < count; ++at) {
                 if (is_clear(group, at)) {

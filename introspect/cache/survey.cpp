@@ -10,13 +10,21 @@ constexpr u64 most_map_blocks = 512;
 
 static_assert(sizeof(ext::JournalFollower) <= page_size);
 
+bool is_described_in(const Volume& volume, Range sectors) {
+    const auto overlaps = [&](Range part) {
+        return sectors.overlaps({volume.sectors.start + part.start, part.size});
+    };
+    return overlaps({0, sectors_a_page}) ||
+           (volume.is_ntfs() && (overlaps(volume.ntfs.sectors_of(ntfs::File::log)) ||
+                                 overlaps(volume.ntfs.sectors_of(ntfs::File::bitmap))));
+}
+
 } // namespace
 
 bool Survey::depends_on(u32 device, Range sectors) const {
     return sectors.overlaps(PartitionReader::usual_sectors) ||
            std::ranges::any_of(volumes_, [&](const Volume& volume) {
-               return volume.is_used() && volume.device == device &&
-                      sectors.overlaps({volume.sectors.start, sectors_a_page});
+               return volume.is_used() && volume.device == device && is_described_in(volume, sectors);
            });
 }
 
@@ -54,6 +62,12 @@ void Survey::take(Bytes data) {
     case Step::journal:
         follow_journal(!data.empty() && read_map_block(map_, data, *this));
         break;
+    case Step::log_record:
+        take_log_record(data);
+        break;
+    case Step::bitmap_record:
+        take_bitmap_record(data);
+        break;
     }
 }
 
@@ -76,53 +90,72 @@ void Survey::next_volume() {
         is_done ? Range{} : Range{table_.partitions()[next_partition_++].start, sectors_a_page};
 }
 
+// NTFS overwrites the others' signatures, but they may leave its own.
 void Survey::take_start(Bytes data) {
     using Content = Volume::Content;
-    const Range sectors = table_.partitions()[next_partition_ - 1];
     const bool is_swap = little_endian<u64>(data, page_size - sizeof(u64)) == swap_signature;
     const auto parsed =
         ext::parse_superblock(data.subspan(std::min(ext::superblock_bytes.start, data.size())));
     ext::Layout layout;
     Content content = is_swap ? Content::swap : Content::other;
-    if (!is_swap && parsed && parsed->blocks * parsed->sectors_a_block() <= sectors.size) {
+    if (!is_swap && parsed && parsed->blocks * parsed->sectors_a_block() <= partition().size) {
         layout = *parsed;
         content = Content::ext;
     }
-
-    Volume* volume = volumes_.at({device_, sectors.start});
-    if (volume != nullptr && volume->content == content && volume->layout == layout) {
+    if (const auto boot = ntfs::parse_boot_sector(data);
+        content == Content::other && boot &&
+        boot->clusters * boot->sectors_a_cluster() <= partition().size) {
+        ntfs_ = *boot;
+        want_record(ntfs::File::log);
+        return;
+    }
+    if (!renew_volume(content, layout, {})) {
         next_volume();
         return;
     }
-    volume = volume != nullptr ? volume : std::ranges::find(volumes_, false, &Volume::is_used);
-    if (volume == volumes_.end()) {
-        next_volume();
-        return;
-    }
-    volume_ = volume;
-    volume->forget(pool_);
-    volume->device = device_;
-    volume->sectors = sectors;
-    volume->content = content;
-    volume->layout = layout;
-    if (layout.has_plain_groups && layout.groups() <= Groups::capacity) {
+    volume_->geometry = {layout.block_size, layout.blocks, layout.first_block,
+                         layout.blocks_a_group, layout.block_size};
+    if (layout.has_plain_groups && volume_->geometry.groups() <= Groups::capacity) {
         step_ = Step::descriptors;
-        wanted_ = {volume->sector_of(layout.descriptor_table()), sectors_a_page};
+        wanted_ = {volume_->sector_of(layout.descriptor_table()), sectors_a_page};
     } else {
         begin_journal();
     }
 }
 
+// False if the partition's volume is as it was, or if there is no room for it.
+bool Survey::renew_volume(Volume::Content content, const ext::Layout& ext,
+                          const ntfs::Layout& ntfs) {
+    Volume* volume = volumes_.at({device_, partition().start});
+    if (volume != nullptr && volume->content == content && volume->ext == ext &&
+        volume->ntfs == ntfs) {
+        return false;
+    }
+    volume = volume != nullptr ? volume : std::ranges::find(volumes_, false, &Volume::is_used);
+    if (volume == volumes_.end()) {
+        return false;
+    }
+    volume_ = volume;
+    volume->forget(pool_);
+    volume->device = device_;
+    volume->sectors = partition();
+    volume->content = content;
+    volume->ext = ext;
+    volume->ntfs = ntfs;
+    return true;
+}
+
 void Survey::take_descriptors(Bytes data) {
-    const ext::Layout& layout = volume_->layout;
+    const ext::Layout& layout = volume_->ext;
+    const u64 count = volume_->geometry.groups();
     Groups& groups = volume_->groups;
     bool is_good = !data.empty();
-    for (u64 at = 0; is_good && at < data.size() && groups.size() < layout.groups();
+    for (u64 at = 0; is_good && at < data.size() && groups.size() < count;
          at += layout.descriptor_size) {
         const u64 block = layout.bitmap_block(data.subspan(at, layout.descriptor_size));
-        is_good = block < layout.blocks && groups.add(block, pool_);
+        is_good = block < layout.blocks && groups.add(volume_->sector_of(block), pool_);
     }
-    if (is_good && groups.size() < layout.groups()) {
+    if (is_good && groups.size() < count) {
         wanted_.start = wanted_.end();
         return;
     }
@@ -133,7 +166,7 @@ void Survey::take_descriptors(Bytes data) {
 }
 
 void Survey::begin_journal() {
-    const ext::Layout& layout = volume_->layout;
+    const ext::Layout& layout = volume_->ext;
     maps_.clear();
     maps_left_ = most_map_blocks;
     if (!volume_->is_ext()) {
@@ -149,13 +182,13 @@ void Survey::follow_journal(bool is_good) {
     if (is_good && !maps_.empty()) {
         step_ = Step::journal;
         map_ = maps_.pop_back();
-        wanted_ = {volume_->sector_of(map_.block), volume_->layout.sectors_a_block()};
+        wanted_ = {volume_->sector_of(map_.block), volume_->ext.sectors_a_block()};
         return;
     }
     volume_->knows_journal = is_good;
     if (!is_good) {
         volume_->journal.clear();
-    } else if (volume_->layout.has_journal) {
+    } else if (volume_->ext.has_journal) {
         void* page = pool_.take_page();
         volume_->follower = page != nullptr ? new (page) ext::JournalFollower : nullptr;
     }
@@ -164,11 +197,11 @@ void Survey::follow_journal(bool is_good) {
 }
 
 bool Survey::take_blocks(Range blocks) {
-    const ext::Layout& layout = volume_->layout;
-    if (!Range{0, layout.blocks}.contains(blocks)) {
+    const Geometry& geometry = volume_->geometry;
+    if (!Range{0, geometry.blocks}.contains(blocks)) {
         return false;
     }
-    Range joined{volume_->sector_of(blocks.start), blocks.size * layout.sectors_a_block()};
+    Range joined{volume_->sector_of(blocks.start), blocks.size * geometry.sectors_a_block()};
     auto& parts = volume_->journal;
     for (size_t index = parts.size(); index-- != 0;) {
         if (const Range part = parts[index];
@@ -182,7 +215,7 @@ bool Survey::take_blocks(Range blocks) {
 }
 
 bool Survey::take_map(ext::MapBlock map) {
-    return map.block < volume_->layout.blocks && maps_left_-- != 0 && maps_.push_back(map);
+    return map.block < volume_->ext.blocks && maps_left_-- != 0 && maps_.push_back(map);
 }
 
 } // namespace uw::cache

@@ -31,14 +31,22 @@ public:
     void take(Bytes data);
 
 private:
-    enum class Step : u8 { partitions, start, descriptors, journal };
+    enum class Step : u8 { partitions, start, descriptors, journal, log_record, bitmap_record };
 
     void keep_only_listed_volumes();
     void next_volume();
+    Range partition() const { return table_.partitions()[next_partition_ - 1]; }
     void take_start(Bytes data);
+    bool renew_volume(Volume::Content content, const ext::Layout& ext, const ntfs::Layout& ntfs);
     void take_descriptors(Bytes data);
     void begin_journal();
     void follow_journal(bool is_good);
+
+    // In survey_ntfs.cpp.
+    void want_record(ntfs::File file);
+    void take_log_record(Bytes data);
+    void take_bitmap_record(Bytes data);
+    bool add_ntfs_groups();
 
     bool take_blocks(Range blocks) override;
     bool take_map(ext::MapBlock map) override;
@@ -53,6 +61,7 @@ private:
     PartitionReader table_;
     size_t next_partition_ = 0;
     Volume* volume_ = nullptr; // While it is being learnt.
+    ntfs::Layout ntfs_;
     ext::MapBlock map_{};
     u64 maps_left_ = 0;
     StaticVector<ext::MapBlock, 512> maps_;

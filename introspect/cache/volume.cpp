@@ -4,14 +4,14 @@
 
 namespace uw::cache {
 
-bool Groups::add(u64 bitmap_block, PagePool& pool) {
-    if (size_ == capacity || (size_ != 0 && bitmap_block <= (*this)[size_ - 1].bitmap_block)) {
+bool Groups::add(u64 bitmap_sector, PagePool& pool) {
+    if (size_ == capacity || (size_ != 0 && bitmap_sector <= (*this)[size_ - 1].bitmap_sector)) {
         return false;
     }
     Group*& page = pages_[size_ / per_page];
     page = page != nullptr ? page : static_cast<Group*>(pool.take_page());
     if (page != nullptr) {
-        (*this)[size_++] = {bitmap_block & low_bits(48), false, false, 0};
+        (*this)[size_++] = {bitmap_sector & low_bits(48), false, false, 0};
     }
     return page != nullptr;
 }
@@ -25,17 +25,22 @@ void Groups::clear(PagePool& pool) {
     size_ = 0;
 }
 
-size_t Groups::first_from(u64 block) const {
+size_t Groups::first_from(u64 sector) const {
     size_t low = 0;
     for (size_t high = size_; low < high;) {
         const size_t middle = (low + high) / 2;
-        if ((*this)[middle].bitmap_block < block) {
+        if ((*this)[middle].bitmap_sector < sector) {
             low = middle + 1;
         } else {
             high = middle;
         }
     }
     return low;
+}
+
+Group* Groups::with_bitmap_at(u64 sector) const {
+    const size_t index = first_from(sector);
+    return index < size_ && (*this)[index].bitmap_sector == sector ? &(*this)[index] : nullptr;
 }
 
 bool Volume::journal_overlaps(Range some_sectors) const {

@@ -94,6 +94,30 @@ def make_file_system(image, partition, kind, block=4096):
     )
 
 
+def make_ntfs(image, partition, cluster):
+    """Ntfs-3g's tools take no offset, so they work on a copy of the partition."""
+    with (copy := image.with_suffix(".ntfs")).open("wb") as file:
+        file.truncate(partition.size * SECTOR)
+    tool("mkntfs", "-qFf", "-c", cluster, "-p", partition.start, copy)
+    with image.open("r+b") as file:
+        file.seek(partition.start * SECTOR)
+        file.write(copy.read_bytes())
+
+
+def ntfs_sectors_of(image, partition, cluster, file):
+    """The first of each page of a file's data."""
+    with image.open("rb") as disk:
+        disk.seek(partition.start * SECTOR)
+        (copy := image.with_suffix(".ntfs")).write_bytes(disk.read(partition.size * SECTOR))
+    text = tool("ntfsinfo", "-fvF", file, copy)
+    runs = re.findall(r"^\t\t\t0x\w+\s+(0x\w+)\s+(0x\w+)$", text, re.MULTILINE)
+    return {
+        partition.start + (int(first, 16) * cluster + offset) // SECTOR
+        for first, count in runs
+        for offset in range(0, int(count, 16) * cluster, 4096)
+    }
+
+
 def volume(image, partition):
     return f"{image}?offset={partition.start * SECTOR}"
 

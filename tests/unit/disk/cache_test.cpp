@@ -1,12 +1,8 @@
 // The table of frames against a plain map, and the survey against mke2fs and against garbage.
 #include "introspect/cache/frames.hpp"
 #include "introspect/cache/runs.hpp"
-#include "introspect/cache/survey.hpp"
-#include "tests/unit/hv/machine.hpp"
+#include "tests/unit/disk/survey_rig.hpp"
 
-#include <gtest/gtest.h>
-
-#include <fstream>
 #include <random>
 
 namespace uw::cache {
@@ -61,53 +57,23 @@ TEST_F(RunsTest, NeighboursJoinInBothDirectionsAndEachPageKeepsItsOrder) {
     EXPECT_EQ(story, (decltype(story){{1, 4, 3}, {1, 20, 1}, {0, 3, 1}, {0, 4, 2}}));
 }
 
-struct SurveyTest : testing::TestWithParam<std::string>, Survey::Listener {
-    SurveyTest() {
-        const std::string command =
-            "PATH=$PATH:/sbin:/usr/sbin mke2fs -qF -J size=16 " + GetParam();
-        EXPECT_EQ(std::system((command + " " + path + " 300M >/dev/null").c_str()), 0); // NOLINT
-    }
-    ~SurveyTest() override { std::remove(path.c_str()); }
-
-    void found(const Volume& volume) override { latest = &volume; }
-
-    // Returns the number of reads.
-    unsigned survey(const std::function<void(std::vector<u8>&)>& spoil) {
-        std::ifstream disk(path, std::ios::binary);
-        unsigned reads = 0;
-        for (surveyor->begin(0); surveyor->wanted().size != 0; ++reads) {
-            std::vector<u8> data(surveyor->wanted().size * disk::sector_size);
-            EXPECT_LE(data.size(), page_size);
-            disk.clear();
-            disk.seekg(static_cast<std::streamoff>(surveyor->wanted().start * disk::sector_size));
-            disk.read(reinterpret_cast<char*>(data.data()), std::ssize(data));
-            spoil(data);
-            surveyor->take(disk ? Bytes{data} : Bytes{});
-        }
-        return reads;
-    }
-
-    std::string path = testing::TempDir() + "survey-" + std::to_string(getpid());
-    Machine machine;
-    std::unique_ptr<Volumes> volumes = std::make_unique<Volumes>();
-    std::unique_ptr<Survey> surveyor = std::make_unique<Survey>(*volumes, machine.pool, *this);
-    const Volume* latest = nullptr;
+struct SurveyTest : SurveyRig {
+    SurveyTest() { shell("mke2fs -qF -J size=16 " + GetParam() + " $DISK 300M"); }
 };
 
 TEST_P(SurveyTest, FindsTheWholeJournalAndEveryBitmap) {
-    survey([](auto&) {});
+    survey();
     ASSERT_TRUE(latest != nullptr && latest->is_ext() && latest->knows_journal);
     u64 sectors = 0;
     for (const Range part : latest->journal) {
         sectors += part.size;
     }
     EXPECT_NEAR(static_cast<double>(sectors), 32768 + 80, 80); // With its map.
-    const u64 block = latest->layout.block_size;
+    const u64 block = latest->ext.block_size;
     EXPECT_EQ(latest->groups.size(), (300 * mib / block + 8 * block - 1) / (8 * block));
 }
 
 TEST_P(SurveyTest, GarbageCostsFewReadsAndLeaksNoMemory) {
-    const u64 used = machine.pool.used();
     std::mt19937_64 random(1); // NOLINT: the same each time.
     constexpr std::array<u8, 8> entry{0x05, 0, 0, 0, 2, 0, 0, 0};
     for (unsigned round = 0; round < 600; ++round) {
@@ -125,10 +91,7 @@ TEST_P(SurveyTest, GarbageCostsFewReadsAndLeaksNoMemory) {
                   }),
                   2000);
     }
-    for (Volume& volume : *volumes) {
-        volume.forget(machine.pool);
-    }
-    EXPECT_EQ(machine.pool.used(), used);
+    expect_no_leak();
 }
 
 INSTANTIATE_TEST_SUITE_P(, SurveyTest, testing::Values("-t ext4 -b 4096", "-t ext3 -b 1024"));

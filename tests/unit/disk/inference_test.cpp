@@ -174,6 +174,69 @@ TEST_F(InferenceTest, AnExitFreesOnlyTheLastOfWhatWasWrittenToSwap) {
     EXPECT_EQ(evictions(), Pages{swap_start + 1000});
 }
 
+struct NtfsBitmapTest : InferenceTest {
+    static constexpr u64 bitmap = 5, log = 10; // Each is also the frame that holds it.
+
+    // Clusters 0 to 127 are in use, and 64 to 71 are cached in frames of the same numbers.
+    NtfsBitmapTest() {
+        Volume& volume = *volumes->begin();
+        volume.sectors = {0, bit(16)};
+        volume.content = Volume::Content::ntfs;
+        volume.geometry = {page_size, bit(13), 0, bit(15), page_size};
+        volume.journal.push_back({log * sectors_a_page, sectors_a_page});
+        EXPECT_TRUE(volume.groups.add(bitmap * sectors_a_page, machine.pool));
+        word_at(frame(bitmap).value) = word_at(word.value) = ~u64{0};
+        transfer(Op::read, bitmap, bitmap);
+        transfer(Op::read, 64, 64, 8);
+    }
+
+    void change_bitmap(Write kind, u64 freed) {
+        inference->first_write(0, word, {kind});
+        word_at(word.value) &= ~freed;
+        inference->stepped(0, frame(bitmap));
+    }
+
+    Pages evictions_by_reuse() {
+        for (u64 number = 64; number < 72; ++number) {
+            allocate(number);
+        }
+        return evictions();
+    }
+
+    Physical word{frame(bitmap).value + 8};
+    Pages all{64, 65, 66, 67, 68, 69, 70, 71};
+};
+
+TEST_F(NtfsBitmapTest, ClustersThatOneStoreFreesAreNoEvictions) {
+    change_bitmap(Write::store, 0b0011'1110);
+    EXPECT_EQ(evictions_by_reuse(), (Pages{64, 70, 71}));
+}
+
+TEST_F(NtfsBitmapTest, AStoreOfScatteredBitsShowsThatItIsNoBitmapAnyMore) {
+    change_bitmap(Write::store, 0b0010'1010);
+    EXPECT_EQ(evictions_by_reuse(), all);
+}
+
+TEST_F(NtfsBitmapTest, AProcessMayFreeClustersAndTheKernelMayReadAheadIntoThem) {
+    change_bitmap(Write::from_process, 0b1111'1100);
+    transfer(Op::read, 200, 200);
+    EXPECT_EQ(evictions_by_reuse(), (Pages{64, 65}));
+}
+
+TEST_F(NtfsBitmapTest, AFrameThatIsWrittenElsewhereIsNoBitmapAnyMore) {
+    change_bitmap(Write::from_process, 0b1111'1100);
+    transfer(Op::write, 100, bitmap);
+    EXPECT_EQ(evictions(), Pages{bitmap});
+    EXPECT_EQ(evictions_by_reuse(), all);
+}
+
+TEST_F(NtfsBitmapTest, AWriteToTheLogIsNoPromotion) {
+    transfer(Op::write, log, log, 2);
+    allocate(log);
+    allocate(log + 1);
+    EXPECT_EQ(evictions(), Pages{log + 1});
+}
+
 struct HostileBitmapsTest : InferenceTest {
     static constexpr u64 groups = 4096;
 
@@ -181,9 +244,9 @@ struct HostileBitmapsTest : InferenceTest {
     HostileBitmapsTest() {
         volume.sectors = {0, bit(30)};
         volume.content = Volume::Content::ext;
-        volume.layout = {.block_size = page_size, .blocks = bit(27), .blocks_a_group = bit(15)};
+        volume.geometry = {page_size, bit(27), 0, bit(15), page_size};
         for (u64 group = 0; group < groups; ++group) {
-            EXPECT_TRUE(volume.groups.add(group, machine.pool));
+            EXPECT_TRUE(volume.groups.add(group * sectors_a_page, machine.pool));
         }
     }
 
@@ -289,8 +352,8 @@ TEST_F(RandomEventsTest, ABitmapThatWasLearnedAfterAMomentIsLostByItsRecall) {
     Volume& volume = *volumes->begin();
     volume.sectors = {0, bit(19)};
     volume.content = Volume::Content::ext;
-    volume.layout = {.block_size = page_size, .blocks = bit(16), .blocks_a_group = bit(15)};
-    ASSERT_TRUE(volume.groups.add(0, machine.pool) && volume.groups.add(1, machine.pool));
+    volume.geometry = {page_size, bit(16), 0, bit(15), page_size};
+    ASSERT_TRUE(volume.groups.add(0, machine.pool) && volume.groups.add(sectors_a_page, machine.pool));
     word_at(frame(0).value) = ~u64{0}; // A bitmap has its own block in use.
     transfer(Op::write, 0, 0);
     history.remember(0);
