@@ -8,10 +8,16 @@ namespace {
 constexpr u64 run_sectors = 64 * sectors_a_page;
 
 // Linux frees a written page when reclaim next comes by, so the last few outstay their write.
-constexpr u64 lingering_pages = 128;
+constexpr u64 lingering_pages = 64;
 
 // What looks like an eviction may be none, so each vouches for only so many pages before it.
 constexpr u64 pages_an_eviction = 4;
+
+// A frame that reclaim frees is soon used again. So of the pages whose frames an exit finds unused,
+// only those about the front were reclaimed. Older ones were passed over, as Linux does with a
+// thousand at a time when it reclaims for one zone. And it is a little ahead of what shows.
+constexpr u64 pages_behind_front = 384;
+constexpr u64 pages_ahead_of_front = 96;
 
 Place first_of_run(Place place) {
     return {place.device, place.sector / run_sectors * run_sectors};
@@ -25,7 +31,7 @@ SwapOwners::Run& SwapOwners::slot_for(Place place) {
 
 const SwapOwners::Run* SwapOwners::find(Place place) {
     const Run& run = slot_for(place);
-    return run.stamp != 0 && run.first == first_of_run(place) ? &run : nullptr;
+    return run.first == first_of_run(place) ? &run : nullptr;
 }
 
 void SwapOwners::note(const disk::Request& request) {
@@ -35,7 +41,7 @@ void SwapOwners::note(const disk::Request& request) {
         latest_reader_ = reader;
     }
     if (Progress& progress = progress_of(reader); reader.id != 0 && progress.reader != reader.id) {
-        progress = {reader.id, pages_read_};
+        progress = {reader.id, pages_read_, pages_read_};
     }
     u64& count = is_read ? pages_read_ : pages_written_;
     const u64 end = request.sector + request.sectors;
@@ -43,7 +49,9 @@ void SwapOwners::note(const disk::Request& request) {
         const Place first = first_of_run({request.device, sector});
         const u64 next = std::min(end, first.sector + run_sectors);
         count += (next - sector + sectors_a_page - 1) / sectors_a_page;
-        slot_for(first) = {first, reader, count};
+        const Run run = find(first) != nullptr ? slot_for(first) : Run{};
+        slot_for(first) = is_read ? Run{first, reader, count, run.written}
+                                  : Run{first, run.reader, run.read, count};
         sector = next;
     }
 }
@@ -53,8 +61,11 @@ void SwapOwners::note_eviction(Place place) {
     if (run == nullptr || run->reader.id == 0) {
         return;
     }
-    if (Progress& progress = progress_of(run->reader); progress.reader == run->reader.id) {
-        progress.stamp = std::clamp(run->stamp, progress.stamp, progress.stamp + pages_an_eviction);
+    // After the exit it is only a guess, which must not lead to more.
+    Progress& progress = progress_of(run->reader);
+    if (progress.reader == run->reader.id && run->read > progress.front &&
+        !has_exited(run->reader)) {
+        progress.front = std::min(run->read, progress.front + pages_an_eviction);
     }
 }
 
@@ -64,12 +75,14 @@ bool SwapOwners::was_freed_after_read(Place place) {
         return false;
     }
     const Progress progress = progress_of(run->reader);
-    return progress.reader != run->reader.id || progress.stamp < run->stamp;
+    const u64 lead = std::min(pages_ahead_of_front, progress.front - progress.start);
+    return progress.reader != run->reader.id || run->read > progress.front + lead ||
+           run->read + pages_behind_front <= progress.front;
 }
 
 bool SwapOwners::was_freed_after_write(Place place) {
     const Run* run = find(place);
-    return run != nullptr && run->reader.id == 0 && pages_written_ - run->stamp < lingering_pages &&
+    return run != nullptr && run->written != 0 && pages_written_ - run->written < lingering_pages &&
            has_exited(latest_reader_);
 }
 

@@ -1,6 +1,5 @@
 // Swap has no bitmap on the disk. But a process that exits frees its slots, and the kernel hands
-// out slots in runs, so the process that reads from a run stands for all of it, until it is
-// written.
+// out slots in runs, so the process that reads from a run stands for all of it.
 #pragma once
 
 #include "introspect/cache/place.hpp"
@@ -45,13 +44,19 @@ private:
     struct Run {
         Place first;
         Process reader;
-        u64 stamp; // The count of pages read or of pages written, just after its last request.
+
+        // The counts of all pages read and written, just after its last such request, or 0.
+        u64 read;
+        u64 written;
     };
 
-    // Reclaim takes a process's pages in about the order in which they came.
+    // Reclaim comes to a process's pages in about the order in which they were read.
     struct Progress {
         u64 reader = 0;
-        u64 stamp = 0; // Up to which its runs seem to have been reclaimed.
+
+        // Counts of all pages read: before the reader's first, and where reclaim was last seen.
+        u64 start = 0;
+        u64 front = 0;
     };
 
     Run& slot_for(Place place);

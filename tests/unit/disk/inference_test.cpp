@@ -14,7 +14,7 @@ using namespace model;
 using disk::Op;
 using Pages = std::multiset<u64>;
 
-constexpr u64 swap_start = 10'000; // In pages, as all places here.
+constexpr u64 swap_start = 10'240; // In pages, as all places here.
 
 Physical frame(u64 number) {
     return {ram.start + number * page_size};
@@ -146,23 +146,50 @@ TEST_F(InferenceTest, AWholePageThatIsCopiedOverACachedOneAndWrittenHomeIsNoEvic
     EXPECT_EQ(evictions_once_doubts_are_old(), Pages{100});
 }
 
-TEST_F(InferenceTest, AnExitFreesWhatWasReadFromSwapUnlessReclaimHadComeThatFar) {
-    for (const u64 run : {0, 1, 2}) {
-        transfer(Op::read, swap_start + 64 * run, run);
+// A process has read 64 runs of 64 pages from swap, each page to the frame of its own number.
+struct SwapReaderTest : InferenceTest {
+    SwapReaderTest() { transfer(Op::read, swap_start, 0, 4096); }
+
+    // Returns how many of them count as evicted.
+    size_t reuse(u64 first, u64 end) {
+        for (u64 number = first; number < end; ++number) {
+            allocate(number);
+        }
+        return evictions().size();
     }
-    allocate(1);
+};
+
+TEST_F(SwapReaderTest, AnExitFreesAllIfNoneWasReclaimed) {
     ++process;
-    allocate(0);
-    allocate(2);
-    EXPECT_EQ(evictions(), (Pages{swap_start, swap_start + 64}));
+    EXPECT_EQ(reuse(0, 4096), 0);
 }
 
-TEST_F(InferenceTest, OneLatePageThatLooksEvictedDoesNotVouchForAllThatWasReadBeforeIt) {
-    transfer(Op::read, swap_start, 0, 1000);
-    allocate(999);
+TEST_F(SwapReaderTest, AnExitFreesAllButThoseJustBehindAndJustAheadOfReclaim) {
+    EXPECT_EQ(reuse(0, 1792), 1792);
+    EXPECT_EQ(reuse(1920, 2048), 128);
     ++process;
-    allocate(500);
-    EXPECT_EQ(evictions(), Pages{swap_start + 999});
+    EXPECT_EQ(reuse(1792, 1920), 128);
+    EXPECT_EQ(reuse(2048, 4096), 64);
+}
+
+// As in a guest that reclaimed for its DMA zone in between.
+TEST_F(SwapReaderTest, AnExitFreesWhatReclaimHadPassedOver) {
+    EXPECT_EQ(reuse(0, 1024), 1024);
+    EXPECT_EQ(reuse(2048, 3072), 1024);
+    ++process;
+    EXPECT_EQ(reuse(1024, 2048), 0);
+}
+
+TEST_F(SwapReaderTest, AnExitFreesWhatWasReadFromARunThatWasThenWritten) {
+    transfer(Op::write, swap_start + 63, 5000);
+    ++process;
+    EXPECT_EQ(reuse(0, 63), 0);
+}
+
+TEST_F(SwapReaderTest, OneLatePageThatLooksEvictedDoesNotVouchForAllThatWasReadBeforeIt) {
+    EXPECT_EQ(reuse(4095, 4096), 1);
+    ++process;
+    EXPECT_EQ(reuse(0, 4095), 0);
 }
 
 TEST_F(InferenceTest, AnExitFreesOnlyTheLastOfWhatWasWrittenToSwap) {
