@@ -84,9 +84,11 @@ void Inference::prepare(const disk::Request& request) {
         const Groups& groups = volume->groups;
         const size_t next = groups.first_from(request.sector);
         if (has_journal || (next < groups.size() && groups[next].bitmap_sector < sectors.end())) {
-            for_each_piece(request, volume->geometry.bitmap_size, [&](u64 sector, Physical address) {
-                has_memory = take_block(cpu, *volume, sector, address, request.op) && has_memory;
-            });
+            for_each_piece(request, volume->geometry.bitmap_size,
+                           [&](u64 sector, Physical address) {
+                               has_memory = take_block(cpu, *volume, sector, address, request.op) &&
+                                            has_memory;
+                           });
         }
         // Ntfs-3g uses the partition as a file, so the kernel reads ahead into free clusters.
         if (request.op == Op::write || !volume->is_ntfs()) {

@@ -32,9 +32,10 @@ Cause cause_of(Write write) {
             step_ = {cpu, word, memory_.load<u64>(word).value_or(0)};
             return Next::step;
         }
-        const bool is_in_place = write == Write::from_process
-                                     ? liveness_.is_kept_by_process(*frame)
-                                     : write == Write::string && frames_.state(*frame) == State::none;
+        const bool is_in_place =
+            write == Write::from_process
+                ? liveness_.is_kept_by_process(*frame)
+                : write == Write::string && frames_.state(*frame) == State::none;
         if (!is_in_place) {
             retire_bitmaps(*frame);
         }

@@ -77,7 +77,8 @@ private:
     u64 updates_;
 };
 
-// The attribute that has the file's unnamed data. They are sorted by type, and end with the highest.
+// The attribute that has the file's unnamed data. They are sorted by type, and end with the
+// highest.
 Range find_data(const Record& record) {
     for (u64 at = record.number(header::attributes, 2);;) {
         const u64 type = record.number(at + attribute::type, 4);

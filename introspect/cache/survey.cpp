@@ -24,7 +24,8 @@ bool is_described_in(const Volume& volume, Range sectors) {
 bool Survey::depends_on(u32 device, Range sectors) const {
     return sectors.overlaps(PartitionReader::usual_sectors) ||
            std::ranges::any_of(volumes_, [&](const Volume& volume) {
-               return volume.is_used() && volume.device == device && is_described_in(volume, sectors);
+               return volume.is_used() && volume.device == device &&
+                      is_described_in(volume, sectors);
            });
 }
 

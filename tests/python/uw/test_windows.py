@@ -60,7 +60,9 @@ class Wine:
         return parse_printed(self.run(UW, "report", "--print", check=True).stdout)
 
     def calls(self, *words, **options):
-        rows = [line.split(" ") for line in self.run(STAND_IN, *words, **options).stdout.splitlines()]
+        rows = [
+            line.split(" ") for line in self.run(STAND_IN, *words, **options).stdout.splitlines()
+        ]
         return [Call(int(at) / 1000, int(call, 16), bytes.fromhex(data)) for at, call, data in rows]
 
     def names_on_host(self):
