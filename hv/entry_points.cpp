@@ -45,6 +45,9 @@ UW_CALL UwRefusal prepare(const UwBootInfo* info) {
     if (const Refusal refusal = backend().check_machine(*info)) {
         return refusal;
     }
+    if (const Refusal refusal = iommu::Iommu::check(*info)) {
+        return refusal;
+    }
     const Range rest{image::memory().end(), info->reserved.size - image::memory().size};
     return Hypervisor::create(*info, rest) != nullptr
                ? nullptr

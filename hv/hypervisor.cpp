@@ -58,7 +58,8 @@ u64 Hypervisor::memory_needed(const UwBootInfo& boot) {
     const u64 per_cpu = pages_for(sizeof(Cpu)) + pages_for(backend().vcpu_size()) + 1;
     const u64 objects = pages_for(sizeof(Hypervisor)) + log_pages + boot.cpus * per_cpu +
                         pages_for(backend().shared_size(boot.cpus)) +
-                        disk::Controllers::pages_needed() +
+                        disk::Controllers::pages_needed() + Ecam::pages_needed(boot.acpi_root) +
+                        iommu::Iommu::pages_needed(boot) +
                         Services::pages_needed(Services::at_boot(boot), ram_size(boot));
 
     const u64 addresses = bit(std::min(x86::physical_address_bits(), PageTable::address_bits));
@@ -104,7 +105,8 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
       mmio(watches, memory, reporter,
            [](CpuId id) -> Vcpu& { return instance().cpus[id]->vcpu(); }),
       disks([](Ticks time) { Cpu::current().look_by(time); }), controllers(disks, ports),
-      pci_guard(reporter, controllers, map, uart.ports()), timers(boot.timers),
+      pci_guard(reporter, controllers, map, uart.ports()), ecam(pci_guard),
+      iommu(boot, map, pci_guard, reporter), timers(boot.timers),
       pause(doorbells, timers, reporter, clock), cpus(pool.make_array<Cpu*>(boot.cpus)),
       dispatcher(uart, reporter, clock, *this, boot.boot_id), machine_orders_(*this),
       cpu_orders_(*this), memory_orders_(memory, reporter) {}
@@ -112,10 +114,20 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
 bool Hypervisor::prepare() {
     install_trap_handlers();
     if (!host_space.map_all(map) || !watches.map_all_memory() ||
-        !self_guard.protect(watches, map) || !mmio.prepare() || !timers.prepare(host_space, map) ||
-        !backend().attach(*this) || !interrupts.prepare(host_space, map, boot.io_apics) ||
+        !self_guard.protect(watches, map) || !mmio.prepare() || !uart.prepare(host_space, mmio) ||
+        !timers.prepare(host_space, map) || !backend().attach(*this) ||
+        !interrupts.prepare(host_space, map, boot.io_apics) ||
         !controllers.prepare({pool, host_space, memory, mmio, reporter, clock,
                               [] { return Cpu::current().id(); }})) {
+        return false;
+    }
+    pci_guard.keep_clear(uart.page());
+    if (boot.uart_port.on_pci != 0) {
+        pci_guard.hide(boot.uart_port.function);
+    }
+    pci_guard.pin_mediated(disks);
+    if (!ecam.prepare(boot.acpi_root, host_space, mmio) ||
+        !iommu.prepare(pool, host_space, mmio, controllers.dma_area())) {
         return false;
     }
     for (PortDevice* device :
@@ -150,6 +162,7 @@ Cpu* Hypervisor::next_unlaunched() {
 void Hypervisor::note_launched(Cpu& cpu) {
     ++launched_;
     if (cpu.id() == boot_cpu) {
+        iommu.start(clock);
         report_boot(); // Until now the port was the loader's, for its refusals.
         second_due_ = now() + clock.seconds(1);
     }
@@ -174,11 +187,13 @@ void Hypervisor::report_boot() {
         .build_id = image::build_id(),
         .orders = boot.orders != 0,
         .annexed = annexed(),
+        .iommu = iommu.protection(),
     });
 }
 
 void Hypervisor::keep_house() {
     reporter.adopt_link(boot_cpu);
+    iommu.report_faults();
     disks.look(); // The CPU that was to do so may have been stopped.
     if (const auto warning = disks.take_warning(map.ram.back().end()); !warning.empty()) {
         reporter.alert(boot_cpu, AlertKind::unsupported, warning);

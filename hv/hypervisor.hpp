@@ -4,6 +4,7 @@
 #include "hv/boot.h"
 #include "hv/cpu/cpu.hpp"
 #include "hv/cpu/pause.hpp"
+#include "hv/devices/ecam.hpp"
 #include "hv/devices/interrupt_controllers.hpp"
 #include "hv/devices/mmio.hpp"
 #include "hv/devices/pci_guard.hpp"
@@ -12,6 +13,7 @@
 #include "hv/emulate/cpuid_policy.hpp"
 #include "hv/emulate/hypercalls.hpp"
 #include "hv/emulate/microcode.hpp"
+#include "hv/iommu/iommu.hpp"
 #include "hv/orders/cpu_orders.hpp"
 #include "hv/orders/dispatcher.hpp"
 #include "hv/orders/machine_orders.hpp"
@@ -76,6 +78,8 @@ public:
     disk::Disks disks;
     disk::Controllers controllers;
     PciGuard pci_guard;
+    Ecam ecam;
+    iommu::Iommu iommu;
     InterruptControllers interrupts;
     PlatformTimers timers;
     Pause pause;

@@ -43,6 +43,7 @@ Outcome MachineOrders::carry_out(const orders::Status&, Order& order) {
         .orders = counts.orders,
         .repeated_orders = counts.repeated,
         .damaged_orders = counts.damaged,
+        .iommu = hypervisor_.iommu.protection(),
     });
 }
 

@@ -26,6 +26,7 @@ enum class AlertKind : u8 {
     store_full,
     reset_withheld,
     disk_refused,
+    device_dma,
     unsupported,
 };
 

@@ -19,7 +19,7 @@ DAY = 86400 * SECOND
 numbers = st.integers(0, 2**64 - 1)
 
 
-def vital(seq, type_id, fields, version=5):
+def vital(seq, type_id, fields, version=6):
     header = varint(3) + TAG + varint(seq) + varint(2000) + varint(type_id)
     identity = varint(version) + varint(BOOT_ID) + varint(CLOCK) + varint(0) + b"\x05lab-1"
     return framed(header + identity + fields)

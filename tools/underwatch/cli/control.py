@@ -8,6 +8,7 @@ import typer
 from underwatch.cli.common import JsonOption, SocketOption, print_json
 from underwatch.errors import UnderwatchError
 from underwatch.guest import Guest
+from underwatch.log.describe import describe_iommu
 from underwatch.log.event import counted
 from underwatch.orders.errors import OrderError
 from underwatch.orders.services import split_names
@@ -65,6 +66,7 @@ def _status_lines(found: dict[str, Any]) -> list[tuple[str, str]]:
             "memory",
             f"{reserved:.1f} MiB reserved; {used:.1f} of {pool:.1f} MiB of pool in use",
         ),
+        ("dma", describe_iommu(found.get("iommu", "none"))),
         (
             "link",
             f"{found['baud']:,} baud; {found['bytes_sent']:,} bytes sent, "

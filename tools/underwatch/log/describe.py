@@ -20,7 +20,13 @@ def _boot(event: Event) -> str:
         f"Underwatch {event.version} on {event.machine or 'a machine with no name'}: "
         f"{counted(event.cpus, 'CPU')}, {reserved / _MIB:.1f} MiB reserved, "
         f"services: {', '.join(event.services) or 'none'}"
-    )
+    ) + (f"; {describe_iommu(event.iommu)}" if "iommu" in event else "")
+
+
+def describe_iommu(name: str) -> str:
+    if name == "none":
+        return "no IOMMU protects the hypervisor from devices"
+    return f"the IOMMU ({name}) keeps devices out of the hypervisor"
 
 
 def _space(event: Event) -> str:

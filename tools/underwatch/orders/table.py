@@ -40,6 +40,7 @@ class Field(NamedTuple):
     name: str
     kind: str
     max: int = 0
+    optional: bool = False
 
     def read(self, cursor: Cursor) -> Any:
         reader = _READERS.get(self.kind)
@@ -82,9 +83,9 @@ class OrderType:
 
 
 def decode(fields: list[Field], data: bytes) -> Fields:
-    """A newer hypervisor may send more, which is skipped."""
+    """A newer hypervisor may send more, which is skipped, and an older one less."""
     cursor = Cursor(data)
-    return {field.name: field.read(cursor) for field in fields}
+    return {f.name: f.read(cursor) for f in fields if not (f.optional and cursor.at_end())}
 
 
 @functools.cache
@@ -93,7 +94,10 @@ def order_type(name: str) -> OrderType:
     if entry is None:
         raise OrderError(f"there is no order {name!r}: see docs/orders.md", "unknown_order")
     takes, gives, parts = (
-        [Field(field["name"], field["kind"], field.get("max", 0)) for field in entry.get(key, ())]
+        [
+            Field(f["name"], f["kind"], f.get("max", 0), f.get("optional", False))
+            for f in entry.get(key, ())
+        ]
         for key in ("takes", "gives", "parts")
     )
     return OrderType(name, entry["id"], entry.get("service", ""), takes, gives, parts)
