@@ -5,7 +5,8 @@
 UNIT_FLAGS := -std=c++20 -Itests/unit/hv/model -I. -I$(BUILD)/generated $(LIBRARY_FLAGS) $(WARNINGS)
 SANITIZE := -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
-UNIT_SOURCES_hv := $(wildcard hv/memory/*.cpp) hv/cpu/doorbells.cpp hv/cpu/vcpu.cpp hv/devices/pci_bars.cpp \
+UNIT_SOURCES_hv := $(wildcard hv/memory/*.cpp) hv/cpu/doorbells.cpp hv/cpu/vcpu.cpp \
+    hv/devices/pci_bars.cpp hv/svm/code_view.cpp \
     hv/emulate/cpuid_policy.cpp hv/report/reporter.cpp $(EVENTLOG_SOURCES) \
     $(addprefix hv/vmx/,control_registers.cpp events.cpp exits.cpp guards.cpp registers.cpp \
         state.cpp vmx_vcpu.cpp)

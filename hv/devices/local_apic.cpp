@@ -31,6 +31,7 @@ void LocalApic::locate() {
         HostSpace::invalidate_this_cpu();
         mode_ = Mode::memory_mapped;
         id_ = short_id.get(read(Register::id));
+        note_logical_id();
     } else {
         mode_ = Mode::off;
     }
@@ -49,7 +50,31 @@ void LocalApic::write(Register name, u64 value) {
         x86::write(x86::Msr::x2apic_first + index, value);
     } else if (mode_ == Mode::memory_mapped) {
         *pointer_to<volatile u32>(window_.start + index * register_spacing) = value;
+        if (name == Register::logical_id || name == Register::logical_format) {
+            note_logical_id();
+        }
     }
+}
+
+void LocalApic::note_logical_id() {
+    logical_id_ = short_id.get(read(Register::logical_id));
+    is_flat_ = logical_model.get(read(Register::logical_format)) != 0;
+}
+
+// A logical destination has a cluster's number above a bit for each member (section 12.6.2.2).
+bool LocalApic::answers_to(u32 destination, bool is_logical) const {
+    const auto is_in_cluster = [&](unsigned members, u32 own) {
+        return destination >> members == own >> members &&
+               (destination & own & low_bits(members)) != 0;
+    };
+    if (!is_logical) {
+        return destination == id_;
+    }
+    if (mode_ == Mode::x2apic) {
+        return is_in_cluster(wide_cluster_size, id_ / wide_cluster_size << wide_cluster_size |
+                                                    bit(id_ % wide_cluster_size));
+    }
+    return is_in_cluster(is_flat_ ? short_id.width : cluster_size, logical_id_);
 }
 
 bool LocalApic::wait_until_idle() const {

@@ -19,7 +19,9 @@ public:
 
     using Register = apic::Register;
 
-    u32 id() const { return id_; }
+    // Any CPU may ask whether an IPI's destination names this one.
+    bool answers_to(u32 destination, bool is_logical) const;
+
     bool is_memory_mapped() const { return mode_ == Mode::memory_mapped; }
 
     // In x2APIC mode the register and the value must be valid.
@@ -70,6 +72,7 @@ private:
     enum class Mode : u8 { off, memory_mapped, x2apic };
 
     void send(u32 destination, u32 command);
+    void note_logical_id();
     void move_to(u64 base);
     std::span<const Register> local_vectors() const;
     Vectors read_vectors(Register first) const;
@@ -79,8 +82,12 @@ private:
     HostSpace& space_;
     CpuId cpu_;
     Range window_;
-    Mode mode_ = Mode::off;
+    std::atomic<Mode> mode_{Mode::off};
     std::atomic<u32> id_{0};
+
+    // Right only where every write goes through `write`.
+    std::atomic<u32> logical_id_{0};
+    std::atomic<bool> is_flat_{true};
 };
 
 } // namespace uw

@@ -26,16 +26,16 @@ public:
 
     // Two traps, each of which may split two large pages.
     u64 shared_size(u32 cpus) const override {
-        return sizeof(Shared) + cpus * (sizeof(Alarm::Sleeper) + sizeof(Startup)) + 6 * page_size;
+        return sizeof(Shared) + cpus * (sizeof(Alarm::Sleeper) + sizeof(Inbox)) + 6 * page_size;
     }
 
     bool attach(Hypervisor& hypervisor) override {
         PagePool& pool = hypervisor.pool;
         const auto sleepers = pool.make_array<Alarm::Sleeper>(hypervisor.cpus.size());
-        const auto startups = pool.make_array<Startup>(hypervisor.cpus.size());
+        const auto inboxes = pool.make_array<Inbox>(hypervisor.cpus.size());
         const u64 hpet = hypervisor.timers.give_up_hpet();
-        shared_ = pool.make<Shared>(hypervisor, hpet, hypervisor.clock, sleepers, startups, ports);
-        return hpet != 0 && !sleepers.empty() && !startups.empty() && shared_ != nullptr &&
+        shared_ = pool.make<Shared>(hypervisor, hpet, hypervisor.clock, sleepers, inboxes, ports);
+        return hpet != 0 && !sleepers.empty() && !inboxes.empty() && shared_ != nullptr &&
                hypervisor.mmio.trap(shared_->alarm, page_at({hypervisor.boot.timers.hpet_address}),
                                     Access::all) &&
                hypervisor.mmio.trap(shared_->ipis, page_at({apic::message_address}), Access::write);

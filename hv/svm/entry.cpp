@@ -21,11 +21,14 @@ constexpr u32 trapped_in_a_step =
 } // namespace
 
 Exit SvmVcpu::run() {
-    if (shared_.ipis.startup(id_).take_init()) [[unlikely]] {
+    if (shared_.ipis.inbox(id_).take_init()) [[unlikely]] {
         return on_init();
     }
     if (activity_ == Activity::unstarted) [[unlikely]] {
         return wait_for_startup();
+    }
+    if (const u32 sent = shared_.ipis.inbox(id_).take_nmis(); sent != 0) [[unlikely]] {
+        queued_nmis_ += sent;
     }
     if (now() >= deadline_) {
         return exits::Attention{};
@@ -98,7 +101,7 @@ Exit SvmVcpu::wait_for_interrupt() {
     const Code code =
         has_nmi_waiting() ? Code::interrupt : park((rflags() & x86::rflags::interrupts) != 0);
     if (code == Code::init) {
-        shared_.ipis.startup(id_).send_init();
+        shared_.ipis.inbox(id_).send_init();
     }
     if (code != Code::interrupt) {
         count(ExitReason::timer);
@@ -111,10 +114,11 @@ Exit SvmVcpu::wait_for_interrupt() {
 
 // The alarm may still be aimed here, and then this CPU must pass it on.
 Exit SvmVcpu::wait_for_startup() {
-    Startup& startup = shared_.ipis.startup(id_);
+    Inbox& inbox = shared_.ipis.inbox(id_);
     u64 address = 0;
-    while (!startup.take_startup(address)) {
-        if (!startup.take_init()) {
+    while (!inbox.take_startup(address)) {
+        if (!inbox.take_init()) {
+            inbox.take_nmis();
             shared_.alarm.set(id_, never);
             park(false);
         }

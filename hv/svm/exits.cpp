@@ -87,7 +87,7 @@ Exit SvmVcpu::decode() {
     case Code::lidt:
         return counted(ExitReason::control_register, exits::ControlWrite{Target::idt});
     case Code::init: // From a device. The processor has raised #SX in its place.
-        shared_.ipis.startup(id_).send_init();
+        shared_.ipis.inbox(id_).send_init();
         return exits::Attention{};
     case Code::shutdown:
         return counted(ExitReason::other, exits::TripleFault{});

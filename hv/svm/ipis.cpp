@@ -16,12 +16,11 @@ Register register_at(Range access) {
 
 } // namespace
 
-// No system names a CPU by its logical id before it has started it.
 bool Ipis::is_meant(CpuId target, CpuId sender, u32 destination, u32 command) const {
     switch (static_cast<Shorthand>(shorthand.get(command))) {
     case Shorthand::none:
         return destination == everyone ||
-               ((command & logical) == 0 && destination == hypervisor_.cpus[target]->apic().id());
+               hypervisor_.cpus[target]->apic().answers_to(destination, (command & logical) != 0);
     case Shorthand::self:
         return target == sender;
     case Shorthand::others:
@@ -33,17 +32,20 @@ bool Ipis::is_meant(CpuId target, CpuId sender, u32 destination, u32 command) co
 
 bool Ipis::emulate(CpuId sender, u32 destination, u32 command) {
     const u64 kind = delivery.get(command);
-    if (kind != as_init && kind != as_startup) {
+    if (kind != as_init && kind != as_startup && kind != as_nmi) {
         return false;
     }
-    for (CpuId target = 0; target < startups_.size(); ++target) {
+    for (CpuId target = 0; target < inboxes_.size(); ++target) {
         if (!is_meant(target, sender, destination, command)) {
             continue;
         }
         if (kind == as_startup) {
             send_startup(target, vector.get(command));
+        } else if (kind == as_nmi) {
+            inboxes_[target].send_nmi();
+            hypervisor_.doorbells.ring(target);
         } else if ((command & (by_level | asserts)) != by_level) {
-            startups_[target].send_init();
+            inboxes_[target].send_init();
             hypervisor_.doorbells.ring(target);
         }
     }
@@ -51,7 +53,7 @@ bool Ipis::emulate(CpuId sender, u32 destination, u32 command) {
 }
 
 void Ipis::send_startup(CpuId target, u8 page) {
-    startups_[target].send_startup(page);
+    inboxes_[target].send_startup(page);
     hypervisor_.doorbells.ring(target);
 }
 

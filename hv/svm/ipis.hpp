@@ -1,9 +1,10 @@
 // AMD has no exit for a start-up IPI, and a real INIT would take a CPU from the hypervisor. So the
-// guest's writes to its local APIC are trapped, and those two are carried out in software.
+// guest's writes to its local APIC are trapped, and those two are carried out in software. So are
+// its NMIs, which could otherwise be taken for the alarm's.
 #pragma once
 
 #include "hv/devices/mmio.hpp"
-#include "hv/svm/startup.hpp"
+#include "hv/svm/inbox.hpp"
 
 namespace uw {
 class Hypervisor;
@@ -13,10 +14,10 @@ namespace uw::svm {
 
 class Ipis final : public MmioDevice {
 public:
-    Ipis(Hypervisor& hypervisor, std::span<Startup> startups)
-        : hypervisor_(hypervisor), startups_(startups) {}
+    Ipis(Hypervisor& hypervisor, std::span<Inbox> inboxes)
+        : hypervisor_(hypervisor), inboxes_(inboxes) {}
 
-    Startup& startup(CpuId cpu) { return startups_[cpu]; }
+    Inbox& inbox(CpuId cpu) { return inboxes_[cpu]; }
 
     // False for an IPI that the APIC itself is to send.
     bool emulate(CpuId sender, u32 destination, u32 command);
@@ -30,7 +31,7 @@ private:
     bool is_meant(CpuId target, CpuId sender, u32 destination, u32 command) const;
 
     Hypervisor& hypervisor_;
-    std::span<Startup> startups_;
+    std::span<Inbox> inboxes_;
 };
 
 } // namespace uw::svm

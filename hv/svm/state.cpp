@@ -27,7 +27,7 @@ void for_each_part(auto& vmcb, auto& events, u32& nmis, Visit visit) {
 void SvmVcpu::save(State& state) const {
     state.registers = registers_;
     state.activity = activity_;
-    u32 nmis = queued_nmis_;
+    u32 nmis = queued_nmis_ + shared_.ipis.inbox(id_).nmis();
     for_each_part(vmcb_, events_, nmis, [&](const auto& part, size_t offset) {
         std::memcpy(reinterpret_cast<u8*>(state.own.data()) + offset, &part, sizeof part);
     });
@@ -41,7 +41,7 @@ void SvmVcpu::restore(const State& state) {
     });
     registers_ = state.registers;
     queued_nmis_ = nmis;
-    shared_.ipis.startup(id_).reset(state.activity == Activity::unstarted);
+    shared_.ipis.inbox(id_).reset(state.activity == Activity::unstarted);
     steps_over_root_load_ = false;
     quiet_roots_.clear();
     flush_tlb();
@@ -49,7 +49,7 @@ void SvmVcpu::restore(const State& state) {
 }
 
 void SvmVcpu::unstart() {
-    shared_.ipis.startup(id_).reset(true);
+    shared_.ipis.inbox(id_).reset(true);
     on_init();
 }
 

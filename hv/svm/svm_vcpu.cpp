@@ -127,7 +127,7 @@ void SvmVcpu::leave_view() {
 
 void SvmVcpu::wake() {
     if (activity_ == Activity::unstarted) {
-        shared_.ipis.startup(id_).reset(false);
+        shared_.ipis.inbox(id_).reset(false);
     }
     set_activity(Activity::running);
 }

@@ -16,8 +16,8 @@ using PortBitmap = Bitmap<3 * page_size>;
 // What all vCPUs have in common.
 struct Shared {
     Shared(Hypervisor& hypervisor, u64 hpet, const Clock& clock, std::span<Alarm::Sleeper> sleepers,
-           std::span<Startup> startups, const PortBitmap& trapped_ports)
-        : alarm(hpet, clock, sleepers), ipis(hypervisor, startups), ports(trapped_ports) {}
+           std::span<Inbox> inboxes, const PortBitmap& trapped_ports)
+        : alarm(hpet, clock, sleepers), ipis(hypervisor, inboxes), ports(trapped_ports) {}
 
     Alarm alarm;
     Ipis ipis;

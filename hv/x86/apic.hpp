@@ -63,6 +63,9 @@ inline constexpr u32 by_level = bit(15);
 inline constexpr u32 masked = bit(16);
 inline constexpr u32 periodic = bit(17);
 
+inline constexpr BitField logical_model{28, 4};
+inline constexpr unsigned cluster_size = 4;
+inline constexpr unsigned wide_cluster_size = 16;
 inline constexpr u32 flat_format = 0xffff'ffff;
 inline constexpr u32 spurious_at_reset = 0xff; // Software-disabled, which masks every local vector.
 inline constexpr u32 software_enabled = bit(8);

@@ -41,6 +41,7 @@ STATIC CONST struct {
     {"mtrrs", TryMtrrs},
     {"nmis", TryNmis},
     {"nt-processes", TryNtProcesses},
+    {"patient", BePatient},
     {"port-strings", TryPortStrings},
     {"reset", TryReset},
     {"skipping", TrySkipping},

@@ -53,9 +53,15 @@ VOID Sleep(IN UINT64 Ticks) {
     } while (AsmReadTsc() < Deadline);
 }
 
+STATIC UINT64 mPatience = SECOND;
+
+VOID BePatient(VOID) {
+    mPatience = 100 * SECOND;
+}
+
 BOOLEAN Reaches(IN CONST volatile UINT64* Counter, IN UINT64 Value) {
     for (CONST UINT64 Start = AsmReadTsc(); *Counter < Value; CpuPause()) {
-        if (AsmReadTsc() - Start > SECOND) {
+        if (AsmReadTsc() - Start > mPatience) {
             return FALSE;
         }
     }

@@ -66,6 +66,9 @@ VOID Sleep(IN UINT64 Ticks);
 /// Whether the counter came to the value within a guest second.
 BOOLEAN Reaches(IN CONST volatile UINT64* Counter, IN UINT64 Value);
 
+/// For QEMU, whose TSC is the host's, and whose CPUs must share the host's with other programs.
+VOID BePatient(VOID);
+
 // OtherCpu.c
 /// As Trampoline.nasm pushes it.
 typedef struct {

@@ -281,7 +281,7 @@ Machine::Ram::~Ram() {
 
 // An NMI makes its target exit at once. It serves its requests when it next enters.
 Machine::Machine(const Options& options)
-    : bells_(options.cpus), format_(options.huge_pages, options.execute_only),
+    : bells_(options.cpus), format_(options),
       pool({reserved.start, options.pool_pages * page_size}),
       doorbells(bells_,
                 [](CpuId target) {

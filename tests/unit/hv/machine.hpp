@@ -99,6 +99,7 @@ struct Options {
     unsigned address_bits = 40;
     bool huge_pages = true;
     bool execute_only = true;
+    bool walks_are_writes = false; // Only the format says so. The processors walk no guest table.
     std::map<u32, u64> mtrrs{{0xfe, 0x50a}, {0x2ff, 0x806}}; // All write-back.
 };
 
@@ -108,7 +109,20 @@ class Machine {
         ~Ram();
     } ram_;
     std::vector<Doorbell> bells_;
-    vmx::EptFormat format_;
+
+    struct Format final : SecondLevelFormat {
+        explicit Format(const Options& options)
+            : ept(options.huge_pages, options.execute_only), walks(options.walks_are_writes) {}
+
+        TableShape shape() const override { return ept.shape(); }
+        Access expressible(Access wanted) const override { return ept.expressible(wanted); }
+        bool walks_are_writes() const override { return walks; }
+        u64 with_access(u64 bits, Access to) const override { return ept.with_access(bits, to); }
+        u64 with_type(u64 bits, MemoryType to) const override { return ept.with_type(bits, to); }
+
+        vmx::EptFormat ept;
+        bool walks;
+    } format_;
 
 public:
     explicit Machine(const Options& options = {});

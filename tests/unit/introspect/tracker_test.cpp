@@ -16,7 +16,7 @@ constexpr u64 stack = 0x7ffd'1234'5000;
 constexpr u64 stack_slot = u64{8} * 255;
 
 struct TrackerTest : testing::Test, Observer {
-    TrackerTest() {
+    explicit TrackerTest(const Options& options = {}) : machine(options) {
         EXPECT_TRUE(tracker->start());
         for (const CpuId id : {0, 1}) {
             machine.cpu(id).on_root_loaded = [this, id](u64 operand) {
@@ -60,6 +60,46 @@ struct TrackerTest : testing::Test, Observer {
     Story story;
     Space last;
 };
+
+struct TrackerOnAmdTest : TrackerTest {
+    TrackerOnAmdTest() : TrackerTest({.walks_are_writes = true}) {}
+
+    bool is_watched(u64 root) const { return machine.leaf(root).access != Access::all; }
+
+    u64 idle = make_space(kernel_page);
+    u64 root = make_space();
+};
+
+TEST_F(TrackerOnAmdTest, ARootIsWatchedOnlyWhileNoCpuHasItLoaded) {
+    cpu.load_cr3(root);
+    machine.cpu(1).load_cr3(root);
+    cpu.load_cr3(idle);
+    EXPECT_FALSE(is_watched(root));
+    machine.cpu(1).load_cr3(idle);
+    EXPECT_TRUE(is_watched(root));
+    cpu.write(root + stack_slot, 0);
+    EXPECT_EQ(story, (Story{"start 1", "exit 1"}));
+}
+
+TEST_F(TrackerOnAmdTest, ARootThatWasEmptiedWhileLoadedEndsBeforeTheNextStartsOrAtAHalt) {
+    const u64 next = make_space();
+    cpu.load_cr3(root);
+    cpu.write(root + stack_slot, 0);
+    cpu.load_cr3(next);
+    cpu.write(next + stack_slot, 0);
+    tracker->halted(0);
+    EXPECT_EQ(story, (Story{"start 1", "exit 1", "start 2", "exit 2"}));
+    EXPECT_FALSE(is_watched(root) || is_watched(next));
+}
+
+TEST_F(TrackerOnAmdTest, ARecallDoesNotReviveTheSpaceThatIsRunning) {
+    cpu.load_cr3(root);
+    ASSERT_TRUE(tracker->remember(0));
+    tracker->recall(0);
+    tracker->root_loaded(0, paging(root), root);
+    EXPECT_EQ(story, Story{"start 1"});
+    EXPECT_FALSE(is_watched(root));
+}
 
 TEST_F(TrackerTest, PortionsListEachSpaceOnceWithItsTimeSoFar) {
     std::map<u64, Ticks> expected;

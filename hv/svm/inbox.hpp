@@ -1,4 +1,5 @@
-// The INIT and start-up IPIs that have been sent to one CPU. Any CPU may send; one takes.
+// The INITs, start-up IPIs and NMIs that the guest has sent to one CPU. Any CPU may send; one
+// takes.
 #pragma once
 
 #include "hv/base/address.hpp"
@@ -7,7 +8,7 @@
 
 namespace uw::svm {
 
-class Startup {
+class Inbox {
 public:
     void send_init() { state_ = init | waits; }
 
@@ -19,6 +20,10 @@ public:
         }
     }
 
+    void send_nmi() { ++nmis_; }
+    u32 nmis() const { return nmis_; }
+    u32 take_nmis() { return nmis_ != 0 ? nmis_.exchange(0) : 0; }
+
     bool take_init() { return (state_ & init) != 0 && (state_.fetch_and(~init) & init) != 0; }
 
     // Sets where the CPU is to start.
@@ -29,7 +34,10 @@ public:
     }
 
     // Forgets what was sent.
-    void reset(bool is_waiting) { state_ = is_waiting ? waits : 0; }
+    void reset(bool is_waiting) {
+        state_ = is_waiting ? waits : 0;
+        nmis_ = 0;
+    }
 
 private:
     static constexpr u32 init = bit(8);
@@ -37,6 +45,7 @@ private:
     static constexpr u32 starts = bit(10);
 
     std::atomic<u32> state_{0};
+    std::atomic<u32> nmis_{0};
 };
 
 } // namespace uw::svm
