@@ -42,7 +42,12 @@ void Device::enter(Phase phase) {
                                     capability::timeout_milliseconds);
 }
 
+// A controller's pin may stay asserted through a reset.
 void Device::reset() {
+    const size_t pairs = was_reset_by_another() ? 0 : pairs_.size();
+    for (u16 pair = 0; pair < pairs; ++pair) {
+        acknowledge(pair);
+    }
     wants_to_run_ = false;
     wanted_pairs_ = 0;
     if (phase_ != Phase::stopped && phase_ != Phase::stopping) {
@@ -287,7 +292,7 @@ void Device::acknowledge(u16 pair) {
 }
 
 void Device::set_head(u16 pair, u16 head) {
-    if (is_running()) {
+    if (phase_ >= Phase::counting && hardware_.is_present()) {
         pairs_[pair].acknowledged = head;
         hardware_.write(reg::doorbells + (2 * pair + 1) * stride_, head);
     }
