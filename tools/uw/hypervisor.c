@@ -22,7 +22,7 @@ static void touch(const volatile char* data, size_t size) {
 }
 
 unsigned long hypercall(unsigned long call, const void* data, size_t size) {
-    touch(data, size); // The hypervisor cannot page it in.
+    touch(data, size);   // The hypervisor cannot page it in.
     uint64_t rax = call; // On Windows a long would fill only half of it.
     __asm__ volatile("vmcall" : "+a"(rax) : "D"(data), "S"(size) : "memory");
     return rax;

@@ -52,7 +52,8 @@ static bool hand_in(struct List list) {
 
 static _Noreturn void keep_reporting(struct Options options) {
     signal(SIGILL, exit_on_unknown_call);
-    for (bool parent_waits = options.background;; pause_for((0.5 + random_fraction()) * options.interval)) {
+    for (bool parent_waits = options.background;;
+         pause_for((0.5 + random_fraction()) * options.interval)) {
         if (hand_in(list_processes()) && parent_waits) {
             release_parent();
             parent_waits = false;

@@ -15,7 +15,7 @@ CLUSTERS = [4096, 65536]
 PAGES = 1024  # Of each file.
 
 DROP = "echo 1 > /proc/sys/vm/drop_caches"
-# Ntfs-3g's pages are those of the partition, and Linux gives their frames first to another device's.
+# Ntfs-3g's pages are the partition's, and Linux gives their frames first to another device's.
 REUSE_FRAMES = f"{DROP}; pages read {device(0)} 32 0"
 
 

@@ -15,11 +15,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tests.boot.guest import PATIENCE, catch_up, of_type, sh
+from tests.boot.hardware import disk_number
 
 TRACING = "/sys/kernel/tracing"
-SECOND_DISK = 2  # As the events number it.
+SECOND_DISK = disk_number(1)  # As the events number it.
 PAGE, SECTORS_A_PAGE = 4096, 8
 SIZE_OF_STRUCT_PAGE = 64
+MINOR_BITS = 20  # Of a device's number in the kernel.
 SWAP_OFFSET = (1 << 50) - 1
 
 PROBES = {
@@ -102,7 +104,9 @@ class Trace:
         events = list(itertools.takewhile(lambda event: event != end, self._events))
         assert events[0].seq <= self._begin.seq + 10, "more events came than a machine keeps"
         assert not of_type(events, "lost", "alert")
-        return Comparison(_evictions(records, partition, swap, set(journal)), events)
+        major, minor = sh(machine, f"stat -Lc '%t %T' {partition.path}").split()
+        device = int(major, 16) << MINOR_BITS | int(minor, 16)
+        return Comparison(_evictions(records, device, partition, swap, set(journal)), events)
 
     def _records(self, data):
         """See include/linux/ring_buffer.h."""
@@ -133,8 +137,7 @@ class Trace:
                 at += 4 + length
 
 
-def _evictions(records, partition, swap, journal):
-    device = 8 << 20 | 16 + partition.number
+def _evictions(records, device, partition, swap, journal):
     blocks, by_frame, found = {}, {}, []
     was_written, is_on_disk = {}, {}  # By frame, and by sector of swap.
     records, reclaimed = list(records), None
