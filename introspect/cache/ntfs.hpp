@@ -49,6 +49,6 @@ std::optional<Layout> parse_boot_sector(Bytes sector);
 
 // Of a file's data, from its record as that lies on the disk. They are inside the volume. None are
 // given if the record is torn or malformed, or if the file has holes or too many extents.
-Extents parse_extents(const Layout& layout, Bytes record);
+Extents parse_extents(const Layout& layout, Bytes raw);
 
 } // namespace uw::cache::ntfs

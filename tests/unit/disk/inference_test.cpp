@@ -380,7 +380,8 @@ TEST_F(RandomEventsTest, ABitmapThatWasLearnedAfterAMomentIsLostByItsRecall) {
     volume.sectors = {0, bit(19)};
     volume.content = Volume::Content::ext;
     volume.geometry = {page_size, bit(16), 0, bit(15), page_size};
-    ASSERT_TRUE(volume.groups.add(0, machine.pool) && volume.groups.add(sectors_a_page, machine.pool));
+    ASSERT_TRUE(volume.groups.add(0, machine.pool) &&
+                volume.groups.add(sectors_a_page, machine.pool));
     word_at(frame(0).value) = ~u64{0}; // A bitmap has its own block in use.
     transfer(Op::write, 0, 0);
     history.remember(0);

@@ -43,7 +43,8 @@ struct NtfsTest : SurveyRig {
             bitmap.append(piece.begin(), piece.end());
         }
         const size_t size = (geometry.blocks + 7) / 8;
-        EXPECT_TRUE(bitmap.substr(0, size) == shell("ntfscat -fi 6 $DISK 2>/dev/null").substr(0, size));
+        EXPECT_TRUE(bitmap.substr(0, size) ==
+                    shell("ntfscat -fi 6 $DISK 2>/dev/null").substr(0, size));
     }
 };
 

@@ -22,7 +22,8 @@ struct SurveyRig : testing::TestWithParam<std::string>, Survey::Listener {
 
     // Returns what it prints. In it, $DISK is the image.
     std::string shell(const std::string& script) const {
-        const std::string command = "set -e; PATH=$PATH:/sbin:/usr/sbin DISK=" + path + "; " + script;
+        const std::string command =
+            "set -e; PATH=$PATH:/sbin:/usr/sbin DISK=" + path + "; " + script;
         FILE* pipe = popen(command.c_str(), "r"); // NOLINT
         std::string output;
         for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) {
