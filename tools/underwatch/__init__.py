@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         sign,
         uninstall,
     )
+    from underwatch.installing.windows import check_windows
     from underwatch.log import Event, Notice, read_log
     from underwatch.log.verification import Verification, verify_log
     from underwatch.machine import Machine
@@ -60,6 +61,7 @@ __all__ = [
     "UnderwatchError",
     "Verification",
     "attach",
+    "check_windows",
     "connect",
     "estimate_working_set",
     "export_log",
@@ -103,6 +105,7 @@ _HOMES = (
     "report",
     "bundle",
     "installing",
+    "installing.windows",
 )
 
 

@@ -25,6 +25,7 @@ from underwatch.cli import (
     respond,
     top,
     verify,
+    windows,
 )
 from underwatch.cli.attach import attach
 from underwatch.cli.events import events
@@ -43,7 +44,7 @@ app = typer.Typer(
 )
 _COMMANDS = (
     *(run, setup, attach, events, exec, stop),
-    *(install.install, install.uninstall, install.image, install.sign),
+    *(install.install, install.uninstall, install.image, install.sign, windows.check_windows),
     *(control.status, ps.ps, top.top, hidden.hidden, hidden.reported),
     *(control.enable, control.disable, control.pause, control.resume, control.regs),
     *(memory.read, memory.write, memory.search, memory.hash),
