@@ -83,7 +83,9 @@ def check_windows(
     if not Path(image).is_file():
         raise UnderwatchError(f"{image} is no file: give the raw image of the whole disk")
     if not open_volume(image).has(WINDOWS):
-        raise UnderwatchError(f"{image} has no {WINDOWS}: for another system, use `run --boot-disk`")
+        raise UnderwatchError(
+            f"{image} has no {WINDOWS}: for another system, use `run --boot-disk`"
+        )
     folder = Path(keep).absolute() if keep else None
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
