@@ -103,6 +103,7 @@ typedef struct {
     const char*(UW_CALL* service_name)(UwU32 index); // Null past the last.
     UwRefusal(UW_CALL* check_cpu)(void);             // Judges the calling CPU.
     void(UW_CALL* sha256)(const void* data, UwU64 size, UwU8* digest);
+    UwRefusal(UW_CALL* check_machine)(const UwBootInfo* info); // Once the CPUs have passed.
     UwU64(UW_CALL* measure)(const UwBootInfo* info); // The size that `reserved` must have.
 
     // These are for the copy in reserved memory. `prepare` runs once on the boot CPU, and then

@@ -37,24 +37,23 @@ UW_CALL void sha256(const void* data, UwU64 size, UwU8* digest) {
     mbedtls_sha256(static_cast<const u8*>(data), size, digest, 0);
 }
 
+UW_CALL UwRefusal check_machine(const UwBootInfo* info) {
+    const Refusal refusal = backend().check_machine(*info);
+    return refusal != nullptr ? refusal : iommu::Iommu::check(*info);
+}
+
 UW_CALL UwU64 measure(const UwBootInfo* info) {
     return image::memory().size + Hypervisor::memory_needed(*info);
 }
 
 UW_CALL UwRefusal prepare(const UwBootInfo* info) {
-    if (const Refusal refusal = backend().check_machine(*info)) {
-        return refusal;
-    }
-    if (const Refusal refusal = iommu::Iommu::check(*info)) {
-        return refusal;
-    }
     const Range rest{image::memory().end(), info->reserved.size - image::memory().size};
     return Hypervisor::create(*info, rest) != nullptr
                ? nullptr
                : "the hypervisor's memory ran out as it started: raise `pool`";
 }
 
-constexpr UwEntryPoints entry_points{service_name, check_cpu, sha256,
+constexpr UwEntryPoints entry_points{service_name, check_cpu, sha256,      check_machine,
                                      measure,      prepare,   launch_entry};
 
 } // namespace

@@ -54,8 +54,8 @@ STATIC VOID ListDescribedPorts(VOID) {
     }
 }
 
-/// What `measure` says counts only on a CPU that is fit.
-STATIC VOID CheckCpusAndMemory(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings) {
+/// The image can judge the rest only on a CPU that is fit.
+STATIC VOID CheckHardware(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings) {
     REFUSAL Refusal = SurveyCpus(Image, &mInfo);
     Judge("CPUs", Refusal, Refuse("%u, with all that it takes", mInfo.cpus));
     if (Refusal != NULL) {
@@ -63,7 +63,10 @@ STATIC VOID CheckCpusAndMemory(IN CONST IMAGE* Image, IN CONST SETTINGS* Setting
     }
     IMAGE Trial = {0};
     Refusal = SurveyBoard(Image, Settings, &mInfo);
-    Refusal = Refusal != NULL ? Refusal : Reserve(EfiLoaderCode, &mInfo, &Trial);
+    if (Refusal == NULL) {
+        Judge("board", Image->Call->check_machine(&mInfo), "nothing is in the way");
+        Refusal = Reserve(EfiLoaderCode, &mInfo, &Trial);
+    }
     UINT64 Size = mInfo.reserved.size;
     for (UINTN Index = 0; Index < UW_MAX_ANNEXES; Index++) {
         Size += mInfo.annexes[Index].size;
@@ -122,7 +125,7 @@ EFI_STATUS CheckMachine(IN CONST IMAGE* Image, IN OUT SETTINGS* Settings, IN REF
           Refuse("%a at %u baud, of at most %u", NameUart(&Port.Uart), Settings->Baud,
                  Port.Clock / CLOCKS_PER_BIT));
     ListDescribedPorts();
-    CheckCpusAndMemory(Image, Settings);
+    CheckHardware(Image, Settings);
     Judge("partitions", DescribePartitions(Settings, &mInfo), "all that the settings name are fit");
     CheckNextLoader(Settings);
     NoteProtections();

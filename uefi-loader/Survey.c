@@ -54,7 +54,8 @@ REFUSAL SurveyBoard(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings, IN OUT U
 REFUSAL Survey(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings, IN OUT UwBootInfo* Info) {
     REFUSAL Refusal = SurveyCpus(Image, Info);
     Refusal = Refusal != NULL ? Refusal : DescribePartitions(Settings, Info);
-    return Refusal != NULL ? Refusal : SurveyBoard(Image, Settings, Info);
+    Refusal = Refusal != NULL ? Refusal : SurveyBoard(Image, Settings, Info);
+    return Refusal != NULL ? Refusal : Image->Call->check_machine(Info);
 }
 
 REFUSAL Reserve(IN EFI_MEMORY_TYPE Type, IN CONST UwBootInfo* Info, OUT IMAGE* Resident) {
