@@ -1,6 +1,14 @@
 #include "hv/devices/mmio.hpp"
 
 namespace uw {
+namespace {
+
+[[gnu::noinline]] void report_unsupported(Reporter& reporter, CpuId cpu, Physical address) {
+    reporter.alert(cpu, AlertKind::unsupported,
+                   "an access to a device's registers that is no plain move", address.value);
+}
+
+} // namespace
 
 bool Mmio::prepare() {
     const auto on_writes = watches_.add_watcher(*this, Access::write);
@@ -18,11 +26,11 @@ void Mmio::untrap(MmioDevice& device, Range pages) {
     remove({&device, nullptr, pages});
 }
 
-bool Mmio::watch(RamWatcher& watcher, Physical page) {
+[[gnu::flatten]] bool Mmio::watch(RamWatcher& watcher, Physical page) {
     return add({nullptr, &watcher, page_at(page), on_all_});
 }
 
-void Mmio::unwatch(RamWatcher& watcher, Physical page) {
+[[gnu::flatten]] void Mmio::unwatch(RamWatcher& watcher, Physical page) {
     remove({nullptr, &watcher, page_at(page)});
 }
 
@@ -52,7 +60,8 @@ Mmio::Trap Mmio::trap_at(Physical address) {
     return found != traps_.end() ? *found : Trap{};
 }
 
-Verdict Mmio::before_access(CpuId cpu, Physical address, Access access, Origin origin) {
+[[gnu::flatten]] Verdict Mmio::before_access(CpuId cpu, Physical address, Access access,
+                                             Origin origin) {
     if (origin == Origin::hypervisor) {
         return Verdict::allow;
     }
@@ -81,8 +90,7 @@ Verdict Mmio::before_access(CpuId cpu, Physical address, Access access, Origin o
         return Verdict::handled;
     }
     if (!is_plain) {
-        reporter_.alert(cpu, AlertKind::unsupported,
-                        "an access to a device's registers that is no plain move", address.value);
+        report_unsupported(reporter_, cpu, address);
         return Verdict::refuse;
     }
     const Range place{address.value, move->size()};

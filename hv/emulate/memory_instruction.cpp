@@ -48,6 +48,18 @@ u64 with_sign(u64 value, u8 size) {
     return ((value & mask_of(size)) ^ sign) - sign;
 }
 
+[[gnu::noinline]] std::optional<MemoryInstruction> decode_bytes(std::span<const u8> code,
+                                                                unsigned bits) {
+    Decoded decoded;
+    return decode(code, bits, decoded) ? MemoryInstruction::from(decoded) : std::nullopt;
+}
+
+[[gnu::noinline]] std::optional<MemoryInstruction> decode_at_edge(const GuestMemory& memory,
+                                                                  const Vcpu& vcpu) {
+    Decoded decoded;
+    return decode_next(memory, vcpu, decoded) ? MemoryInstruction::from(decoded) : std::nullopt;
+}
+
 } // namespace
 
 std::optional<MemoryInstruction> MemoryInstruction::from(const Decoded& decoded) {
@@ -101,16 +113,13 @@ std::optional<MemoryInstruction> MemoryInstructions::next(const GuestMemory& mem
                                   : Translation{};
     const auto code = place ? memory.load<Code>(place.address) : std::nullopt;
     if (!code) {
-        Decoded decoded;
-        return decode_next(memory, vcpu, decoded) ? MemoryInstruction::from(decoded) : std::nullopt;
+        return decode_at_edge(memory, vcpu);
     }
     const Locked locked(lock_);
     Known& known = known_[at.address.value * golden_ratio >> (64 - index_bits)];
     if (known.code != *code || known.bits != at.bits) {
-        Decoded decoded;
-        const bool is_whole =
-            decode({reinterpret_cast<const u8*>(&*code), sizeof *code}, at.bits, decoded);
-        known = {*code, at.bits, is_whole ? MemoryInstruction::from(decoded) : std::nullopt};
+        known = {*code, at.bits,
+                 decode_bytes({reinterpret_cast<const u8*>(&*code), sizeof *code}, at.bits)};
     }
     return known.instruction;
 }

@@ -61,7 +61,7 @@ bool Nvme::must_wait(const Command& command) {
     return is_in_use;
 }
 
-void Nvme::take_admin(Transfer& transfer, const Command& command) {
+[[gnu::noinline]] void Nvme::take_admin(Transfer& transfer, const Command& command) {
     constexpr u64 word_size = sizeof(u32);
     switch (command.opcode) {
     case admin::create_submissions:
@@ -201,7 +201,7 @@ Status Nvme::delete_queue(const Command& command) {
 }
 
 // A driver then asks for nothing that would be refused.
-void Nvme::amend_identity(const Transfer& transfer) const {
+[[gnu::noinline]] void Nvme::amend_identity(const Transfer& transfer) const {
     if (const Command command = command_of(transfer);
         command.opcode != admin::identify ||
         identity::subject.get(command.word_10) != identity::of_controller) {

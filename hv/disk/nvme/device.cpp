@@ -43,7 +43,7 @@ void Device::enter(Phase phase) {
 }
 
 // A controller's pin may stay asserted through a reset.
-void Device::reset() {
+[[gnu::noinline]] void Device::reset() {
     const size_t pairs = was_reset_by_another() ? 0 : pairs_.size();
     for (u16 pair = 0; pair < pairs; ++pair) {
         acknowledge(pair);
@@ -174,7 +174,7 @@ void Device::mask(u32 vectors) {
 }
 
 // One step for one pair. One with another interrupt is first taken down, once it is idle.
-void Device::build_pair() {
+[[gnu::noinline]] void Device::build_pair() {
     const u32 idle = wanted_pairs_ & ~busy_pairs_;
     if (idle == 0 || !is_running() || has_own_command_ || !has_room(admin_pair)) {
         return;
@@ -214,7 +214,7 @@ void Device::send_own(Command command) {
     ring(admin_pair);
 }
 
-void Device::own_command_ended(const Completion& completion) {
+[[gnu::noinline]] void Device::own_command_ended(const Completion& completion) {
     has_own_command_ = false;
     const u8 opcode = own_command_.opcode;
     const bool succeeded = completion.status() == Status::success;

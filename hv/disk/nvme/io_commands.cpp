@@ -6,6 +6,22 @@ namespace {
 
 constexpr u64 data_alignment = 4;
 
+// Most pages are whole, and lie in the bank of the one before. Returns how many in a row do.
+[[gnu::noinline]] size_t take_plain_pages(Transfer& transfer, const volatile u64* list,
+                                          size_t count) {
+    const Range starts{transfer.bank.start,
+                       transfer.bank.size - std::min(transfer.bank.size, page_size - 1)};
+    size_t taken = 0;
+    for (; taken != count; ++taken) {
+        const u64 page = list[taken];
+        if (page % page_size != 0 || !starts.contains(page) ||
+            !transfer.regions.push_back({page, page_size})) {
+            break;
+        }
+    }
+    return taken;
+}
+
 } // namespace
 
 size_t Nvme::unit_named(u32 name_space) const {
@@ -64,7 +80,7 @@ void Nvme::take_io(Transfer& transfer, const Command& command) {
 }
 
 // All but deallocation is mere advice.
-void Nvme::take_extents(Transfer& transfer, const Command& command, size_t unit) {
+[[gnu::noinline]] void Nvme::take_extents(Transfer& transfer, const Command& command, size_t unit) {
     std::array<Extent, bit(last_extent.width)> storage;
     const auto extents = std::span{storage}.first(last_extent.get(command.word_10) + 1);
     if (!take_pages(transfer, command, extents.size_bytes())) {
@@ -125,6 +141,10 @@ bool Nvme::follow_pages(Transfer& transfer, const Command& command, u64 size) co
         }
         const volatile u64* entry = pointer_to<u64>(list);
         const volatile u64* last = pointer_to<u64>(page_at({list}).end()) - 1;
+        const size_t plain =
+            take_plain_pages(transfer, entry, std::min<u64>(last - entry, rest / page_size));
+        entry += plain;
+        rest -= plain * page_size;
         for (; rest != 0 && (entry != last || rest <= page_size); ++entry) {
             if (!add_page(*entry)) {
                 return false;

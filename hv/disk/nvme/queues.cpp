@@ -8,7 +8,7 @@ constexpr u8 most_events = 16;
 
 } // namespace
 
-void Nvme::ring(u32 doorbell, u16 index) {
+[[gnu::flatten]] void Nvme::ring(u32 doorbell, u16 index) {
     const u32 queue = doorbell / 2;
     if (queue >= max_queues) {
         return;
@@ -110,7 +110,7 @@ void Nvme::reply(Transfer& transfer, Status status, u32 result) {
     answer(transfer, status == Status::success);
 }
 
-void Nvme::dispatch() {
+[[gnu::flatten, gnu::noinline]] void Nvme::dispatch() {
     u32 pairs = 0;
     const auto has_room = [&](u16 pair) {
         return device_.open(pair, guest_.completions[pair].interrupt) && device_.has_room(pair);
@@ -181,7 +181,7 @@ void Nvme::before_access(Physical page) {
     }
 }
 
-void Nvme::reap(u16 pair) {
+[[gnu::flatten]] void Nvme::reap(u16 pair) {
     for (Completion completion{}; device_.take(pair, completion);) {
         if (completion.id == errand_id) {
             errand_ended(completion.status() == Status::success);

@@ -115,7 +115,7 @@ u32 Attachment::read(u32 offset) {
     return is_present() ? registers_.at<u32>(registers_.place().start + offset) : absent;
 }
 
-void Attachment::write(u32 offset, u32 value) {
+[[gnu::flatten]] void Attachment::write(u32 offset, u32 value) {
     if (is_present()) {
         registers_.at<u32>(registers_.place().start + offset) = value;
     }
@@ -161,7 +161,7 @@ u64 Attachment::read(CpuId, Range access) {
 }
 
 // Neither the controllers nor their tables take less than a word.
-void Attachment::write(CpuId, Range access, u64 value) {
+[[gnu::flatten]] void Attachment::write(CpuId, Range access, u64 value) {
     const Locked locked(disks_.lock);
     Aperture* aperture = aperture_for(access);
     if (aperture == nullptr) {

@@ -24,6 +24,11 @@ bool for_each_part(const Transfer& transfer, Range bytes, Visit visit) {
     return done == bytes.size;
 }
 
+[[gnu::noinline]] bool write_as_hypervisor(const Surroundings& around, Physical address,
+                                           std::span<const u8> bytes) {
+    return around.memory.write(around.this_cpu(), address, bytes);
+}
+
 } // namespace
 
 QueuedMediator::QueuedMediator(const Surroundings& surroundings, Hardware& hardware, DmaArea& area)
@@ -242,6 +247,18 @@ void QueuedMediator::resume() {
     poll();
 }
 
+// It cannot be put off, so a checkpoint that is full must find room as for the hypervisor's own.
+bool QueuedMediator::write_memory(Physical address, std::span<const u8> bytes) const {
+    const Range place{address.value, bytes.size()};
+    if (!around_.memory.is_ram(place) || !around_.disks.admit_dma(around_.this_cpu(), {&place, 1}))
+        [[unlikely]] {
+        return write_as_hypervisor(around_, address, bytes);
+    }
+    std::memcpy(pointer_to<u8>(address.value), bytes.data(), bytes.size());
+    order_accesses();
+    return true;
+}
+
 bool QueuedMediator::read_data(const Transfer& transfer, u64 offset, std::span<u8> out) const {
     return for_each_part(transfer, {offset, out.size()}, [&](Physical part, u64 done, u64 size) {
         return around_.memory.read(part, out.subspan(done, size));
@@ -255,7 +272,7 @@ bool QueuedMediator::write_data(const Transfer& transfer, u64 offset,
     });
 }
 
-void QueuedMediator::refuse_memory(u64 address) const {
+[[gnu::noinline]] void QueuedMediator::refuse_memory(u64 address) const {
     around_.reporter.alert(around_.this_cpu(), AlertKind::disk_dma,
                            "a disk transfer was refused: its descriptors are malformed, or lead "
                            "outside the guest's RAM",

@@ -89,9 +89,7 @@ protected:
     void note_progress() { pause_ = 0; }
 
     // As a device would. The last two work within a transfer's regions.
-    bool write_memory(Physical address, std::span<const u8> bytes) const {
-        return around_.memory.write(around_.this_cpu(), address, bytes);
-    }
+    bool write_memory(Physical address, std::span<const u8> bytes) const;
     bool read_data(const Transfer& transfer, u64 offset, std::span<u8> out) const;
     bool write_data(const Transfer& transfer, u64 offset, std::span<const u8> bytes) const;
 

@@ -500,7 +500,7 @@ TEST_F(AhciTest, TooFewRegionsFailTheCommandAndTooManyAreCutOff) {
     const std::array<u8, 20> frame{0x27, 0x80, 0xc8, 0, 0, 0, 0, 0x40, 0, 0, 0, 0, 9};
     EXPECT_EQ(outcome_of(send(frame, pages(1))), false);
     EXPECT_EQ(outcome_of(send(frame, pages(3))), true);
-    EXPECT_EQ(admitted.size(), 2U);
+    EXPECT_EQ(std::distance(admitted.lower_bound(buffers), admitted.end()), 2);
 }
 
 TEST_F(AhciTest, AQueuedTrimIsAWriteToo) {
