@@ -28,3 +28,6 @@ $(BUILD)/platform.efi: $(wildcard $(PLATFORM)/*) $(DSDT) $(EDK2)/ready
 	$(call edk2_build,$(PLATFORM)/Platform.dsc,Platform)
 
 $(eval $(call tidy,$(wildcard $(PLATFORM)/*.c),$(EDK2_TIDY_FLAGS) -isystem $(dir $(DSDT))))
+
+# What `make test-qemu` runs with each controller.
+QEMU_TESTS := $(addprefix tests/boot/,test_processes.py hidden disk checkpoints debug policy)

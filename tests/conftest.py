@@ -12,11 +12,13 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     hardware.chosen.update({name: value for name in CHOICES if (value := config.getoption(name))})
     config.addinivalue_line("markers", "bochs: needs Bochs, and is left out with --emulator qemu")
+    config.addinivalue_line("markers", "counts_ticks: in QEMU, runs only with --accel icount")
 
 
 def pytest_collection_modifyitems(config, items):
     if hardware.is_qemu():
-        left_out = [item for item in items if item.get_closest_marker("bochs")]
+        unfit = {"bochs"} if config.getoption("accel") == "icount" else {"bochs", "counts_ticks"}
+        left_out = [item for item in items if unfit & {mark.name for mark in item.iter_markers()}]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
 

@@ -4,15 +4,18 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tests.boot.guest import catch_up, of_type
+from tests.boot.guest import catch_up, of_type, sh
+from tests.boot.hardware import is_qemu
 from tests.boot.kernel_trace import Space
 from underwatch import Event
 
-# Events are stamped in microseconds, and the emulator's CPUs take turns of 1,024 ticks.
-CLOCK_SLACK = 2_500
+# Events are stamped in microseconds, and Bochs' CPUs take turns of 1,024 ticks. QEMU's ticks are
+# the host's, of which many pass while a mark is stamped.
+CLOCK_SLACK = 250_000 if is_qemu() else 2_500
 
-# Ticks from the kernel's call to switch until the hypervisor has looked at the tables.
-START_DELAY = 100_000
+# Ticks from the kernel's call to switch until the hypervisor has looked at the tables. QEMU's
+# host may run something else in between, so there a start need only lie within the space's life.
+START_DELAY = math.inf if is_qemu() else 100_000
 
 
 @dataclass
@@ -25,9 +28,13 @@ class Pair:
 class Comparison:
     def __init__(self, machine, trace):
         self.trace = trace
+        if is_qemu():
+            sh(machine, "seq 5 | uw mark -")
         self._mark = catch_up(machine)
         events = machine.events
         self._tsc_hz = events[0].tsc_hz
+        if is_qemu():  # The mark that was stamped soonest after it read the TSC.
+            self._mark = max(of_type(events, "mark"), key=lambda m: m.tsc - m.time * self._tsc_hz)
         self.troubles = of_type(events, "lost", "alert")
 
         exits = {event.space: event for event in of_type(events, "process.exit")}

@@ -44,8 +44,3 @@ def disk_number(disk):
 def stock_kernel(version):
     """The one that a machine boots for this version."""
     return parts.kernel(Plan(Options(**chosen, kernel=version)).kernel, print)
-
-
-def run_arguments():
-    """The same choice, for `underwatch run`."""
-    return [f"--{name}={value}" for name, value in chosen.items()]

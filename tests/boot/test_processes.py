@@ -16,6 +16,7 @@ from tests.boot.guest import (
     of_type,
     sh,
 )
+from tests.boot.hardware import is_qemu
 
 PAGE = 4096
 FOUR_GIB = 1 << 32
@@ -104,7 +105,7 @@ def test_the_machine_is_the_one_that_was_asked_for(guest):
     assert int(sh(guest.machine, "nproc")) == setup.cpus
     assert sh(guest.machine, "uname -r").startswith(f"{setup.kernel}.")
     assert ("pti" in flags) == setup.isolation
-    assert ("pcid" in flags) == setup.pcid
+    assert ("pcid" in flags) == (setup.pcid and not is_qemu())  # It emulates no PCIDs.
     assert ("la57" in flags) == setup.five_levels
     assert any(pair.truth.root >= FOUR_GIB for pair in guest.boot.pairs) == setup.high_memory
 
@@ -185,6 +186,7 @@ def test_patching_the_kernel_and_calling_the_firmware_start_no_process(guest):
     assert len(comparison.pairs) == 2 * LAUNCH
 
 
+@pytest.mark.counts_ticks
 @pytest.mark.parametrize(
     ("threads", "rounds", "work_us", "rest_us"),
     [
