@@ -23,7 +23,7 @@ include mk/unit.mk mk/lint.mk
 
 PYTEST := $(VENV)/bin/pytest -n 2 --dist loadgroup
 
-.PHONY: all package-data setup demo test test-full bench clean
+.PHONY: all package-data setup demo test test-full test-qemu bench clean
 
 all: package-data $(VENV)/installed
 
@@ -43,6 +43,12 @@ test: setup lint unit-test $(TEST_PROGRAMS)
 
 test-full: setup lint unit-test $(TEST_PROGRAMS) $(FULL_PROGRAMS) | full-packages
 	$(PYTEST)
+	$(MAKE) test-qemu
+
+test-qemu: setup $(TEST_PROGRAMS) | test-packages
+	$(PYTEST) --emulator qemu --controller ahci -m "not full" $(QEMU_TESTS)
+	$(PYTEST) --emulator qemu --controller nvme -m "not full" $(QEMU_TESTS)
+	$(PYTEST) --emulator qemu --accel icount -m counts_ticks -k 1cpu tests/boot/test_processes.py
 
 bench: setup $(TEST_PROGRAMS)
 	$(VENV)/bin/python -m tests.bench

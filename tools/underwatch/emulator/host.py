@@ -12,9 +12,12 @@ PACKAGES = {
     "apt-get": "apt",
     "debugfs": "e2fsprogs",
     "dpkg-deb": "dpkg",
-    "mcopy": "mtools",
+    "lsblk": "util-linux",
+    **dict.fromkeys(("mattrib", "mcopy", "mdel", "mdir", "mmd", "mmove", "mrd"), "mtools"),
     "mformat": "mtools",
     "mke2fs": "e2fsprogs",
+    "sbsign": "sbsigntool",
+    "sbverify": "sbsigntool",
     "setpriv": "util-linux",
     "xz": "xz-utils",
 }
