@@ -172,7 +172,8 @@ bool Port::follow_regions(Transfer& transfer, const Header& header, std::optiona
         if (!transfer.add(around_.memory, region) || region.end() > reach_) {
             return false;
         }
-        if ((rest -= region.size) == 0) {
+        rest -= region.size;
+        if (rest == 0) {
             break;
         }
     }

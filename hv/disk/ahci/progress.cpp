@@ -92,7 +92,7 @@ void Port::finish_commands(u32 busy, u32 real) {
     const Transfer* failed = nullptr;
     around_.transfers.for_each(in(Stage::at_device), [&](Transfer& transfer) {
         const u32 slot = transfer.notes.queue;
-        if ((busy & bit(slot)) == 0 && !(has_failed && work_ == Work::single)) {
+        if ((busy & bit(slot)) == 0 && (!has_failed || work_ != Work::single)) {
             finish(transfer, engine_.bytes_moved(slot));
         } else if (has_failed && !transfer.notes.is_orphan) {
             failed = &transfer;

@@ -150,7 +150,8 @@ bool Nvme::follow_pages(Transfer& transfer, const Command& command, u64 size) co
                 return false;
             }
         }
-        if (rest == 0 || (list = *last) % page_size != 0) {
+        list = *last;
+        if (rest == 0 || list % page_size != 0) {
             break;
         }
     }

@@ -89,7 +89,7 @@ bool Attachment::set_command(pci::Function& function, pci::Change change,
                              ConfigurationWriter& writer) {
     change.value = tamed(change.value);
     if ((change.value & decodes_memory) != 0 &&
-        !(registers_.claim(function) && (!has_table_apart() || other_.claim(function)))) {
+        (!registers_.claim(function) || (has_table_apart() && !other_.claim(function)))) {
         function.write(command_register, command_of(function) & ~decodes_memory, command_size);
         return false;
     }
