@@ -48,7 +48,8 @@ test-full: setup lint unit-test $(TEST_PROGRAMS) $(FULL_PROGRAMS) | full-package
 test-qemu: setup $(TEST_PROGRAMS) | test-packages
 	$(PYTEST) --emulator qemu --controller ahci -m "not full" $(QEMU_TESTS)
 	$(PYTEST) --emulator qemu --controller nvme -m "not full" $(QEMU_TESTS)
-	$(PYTEST) --emulator qemu --accel icount -m counts_ticks -k 1cpu tests/boot/test_processes.py
+	$(PYTEST) --emulator qemu --accel icount -m "counts_ticks and not full" \
+	    -k "1cpu or identif" tests/boot/test_processes.py tests/boot/hidden
 
 bench: setup $(TEST_PROGRAMS)
 	$(VENV)/bin/python -m tests.bench

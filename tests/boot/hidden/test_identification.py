@@ -11,8 +11,7 @@ from underwatch import read_log
 PAPERS_LIMIT = 1000  # Samples, of a second each.
 full = pytest.mark.full
 
-# They need exact CPU times, for minutes of guest time. QEMU gives only one or the other.
-pytestmark = pytest.mark.bochs
+pytestmark = pytest.mark.counts_ticks
 
 
 def timeless(events):
