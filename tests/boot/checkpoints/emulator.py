@@ -1,4 +1,4 @@
-"""Looks at, and cuts the power of, the Bochs that this test process has started."""
+"""Looks at, and cuts the power of, the emulator that this test process has started."""
 
 import hashlib
 import os

@@ -115,7 +115,7 @@ def test_the_commands_show_and_undo_what_a_program_did(machine, image):
         for each in diff["sector_runs"]
     )
     assert (diff["checkpoint"], diff["warnings"]) == (taken["number"], [])
-    assert "removed   2:0 /home/lost" in run(*underwatch(machine, "diff"))
+    assert f"removed   {SECOND_DISK}:0 /home/lost" in run(*underwatch(machine, "diff"))
     assert f"checkpoint {taken['number']}, taken" in run(*underwatch(machine, "status"))
 
     undone = command("rollback")

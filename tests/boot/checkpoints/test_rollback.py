@@ -10,7 +10,7 @@ from tests.boot.checkpoints import rig
 from tests.boot.checkpoints.emulator import Ram
 from tests.boot.checkpoints.rig import booted, commit, complaints, make_disk, under_load
 from tests.boot.guest import catch_up, of_type, sh
-from tests.boot.hardware import device
+from tests.boot.hardware import device, is_qemu
 from underwatch import MachineError
 from underwatch.dump.copier import sparse_hash
 
@@ -147,6 +147,7 @@ def test_so_do_a_thousand(tmp_path, cpus, options):
     rig.check_file_system(image)
 
 
+@pytest.mark.bochs
 def test_a_checkpoint_and_a_rollback_are_cheap(machine):
     costs = checkpoint_costs.measure(machine, dirty_mib=20)
     assert 0 < costs.checkpoint <= checkpoint_costs.MAX_CHECKPOINT_TICKS
@@ -158,11 +159,11 @@ def test_the_guests_clocks_go_back_with_it(machine):
     def uptime():
         return float(sh(machine, "cat /proc/uptime").split()[0])
 
-    before = uptime()
+    before, seconds = uptime(), 20 if is_qemu() else 300  # Only Bochs skips idle time.
     with machine.checkpoint():
-        sh(machine, "sleep 300")
-        assert uptime() > before + 300
-    assert before <= uptime() < before + 30
+        sh(machine, f"sleep {seconds}")
+        assert uptime() > before + seconds
+    assert before <= uptime() < before + seconds / 10
 
 
 @pytest.mark.parametrize(

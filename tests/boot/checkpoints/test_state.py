@@ -14,6 +14,8 @@ from tests.boot.guest import of_type
 from tests.python.orders.peer import eventually
 from underwatch import OrderError
 
+pytestmark = pytest.mark.bochs  # It drives IDE, and times by instructions.
+
 Verb = enum.IntEnum("Verb", "CHECK SPOIL GO_ON")
 Ending = enum.IntEnum(
     "Ending",

@@ -1,4 +1,4 @@
-"""The mediator under a driver that tries everything: see tests/efi/topics/Disk.c."""
+"""The IDE mediator under a driver that tries everything: see tests/efi/topics/Disk.c."""
 
 import struct
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.boot.efi_guest import run_guest
 
-pytestmark = pytest.mark.xdist_group("controller")
+pytestmark = [pytest.mark.xdist_group("controller"), pytest.mark.bochs]
 
 LOW, HIGH = 0x9ABCDEF, 0x10203040
 WRITTEN = [(LOW, 256), (HIGH, 300), (1000, 3), (HIGH + 1000, 260), (2048, 65536)]

@@ -13,6 +13,7 @@ from tests.python.disk.replay import throughput
 
 SIZE = 600 * MIB
 WHOLE = Partition(device(1), 0, 0, SIZE // 512)
+SYSFS = f"/sys/block/{device(1).removeprefix('/dev/')}"
 OPS = {"R": "read", "W": "write"}
 
 MACHINES = {
@@ -64,7 +65,8 @@ def traced(machine, point, script):
         machine, f"echo > {TRACING}/trace; echo 1 > {switch}; {script}; echo 0 > {switch}"
     )
     text = machine.read_file(f"{TRACING}/trace").decode()
-    hits = re.findall(rf"-(\d+) .* {point}: 8,16 ([RW])\w* .*?(\d+) \+ (\d+)", text)
+    number = sh(machine, f"cat {SYSFS}/dev").strip().replace(":", ",")
+    hits = re.findall(rf"-(\d+) .* {point}: {number} ([RW])\w* .*?(\d+) \+ (\d+)", text)
     return events, [(int(pid), OPS[op], int(sector), int(size)) for pid, op, sector, size in hits]
 
 
@@ -123,6 +125,7 @@ def test_the_scheduler_doubles_two_sequential_readers_under_a_seek_model(rig):
     assert anticipated >= 2 * plain
 
 
+@pytest.mark.bochs
 def test_the_scheduler_gives_up_waiting_behind_a_controller_with_no_queue(rig):
     machine, _ = rig
     machine.enable("scheduler")
@@ -197,6 +200,7 @@ def test_a_hostile_superblock_harms_nothing_and_is_called_unknown(rig):
 
 
 @pytest.mark.full
+@pytest.mark.bochs
 def test_each_request_is_logged_once_with_ram_that_the_controller_cannot_reach(tmp_path):
     options = {"kernel": "6.12", "cpus": 2, "memory": 5120, "disk": blank(tmp_path)}
     with machine_with_programs(enable="disk,cache", **options) as machine:
@@ -207,6 +211,7 @@ def test_each_request_is_logged_once_with_ram_that_the_controller_cannot_reach(t
 
 
 @pytest.mark.full
+@pytest.mark.bochs
 def test_each_request_is_logged_once_when_linux_uses_no_dma(tmp_path):
     options = {"append": "libata.dma=0", "disk": blank(tmp_path), "lossless": True}
     with machine_with_programs(enable="disk,cache", **options) as machine:
@@ -226,7 +231,7 @@ def test_fio_verifies_what_it_wrote_and_fsck_is_clean(tmp_path, kernel):
     )
     options = {"kernel": kernel, "cpus": 2, "memory": 1024, "package": "fio", "disk": image}
     with machine_with_programs(enable="disk,cache,scheduler", lossless=True, **options) as machine:
-        queue = f"/sys/block/{device(1).removeprefix('/dev/')}/queue"
+        queue = f"{SYSFS}/queue"
         sh(
             machine,
             f"cat {queue}/max_hw_sectors_kb > {queue}/max_sectors_kb; mount {device(1)} /mnt",
@@ -235,7 +240,7 @@ def test_fio_verifies_what_it_wrote_and_fsck_is_clean(tmp_path, kernel):
         catch_up(machine)
         largest = max(event.sectors for event in requests_in(machine.events))
         assert not of_type(machine.events, "alert")
-        assert not re.search(r"ata\d.*(exception|failed)", sh(machine, "dmesg"))
+        assert not re.search(r"(ata|nvme)\d.*(exception|failed|timeout)", sh(machine, "dmesg"))
     print(f"\nthe largest request had {largest} sectors")
     assert largest > 256
     tool("e2fsck", "-fn", image)
