@@ -1,18 +1,23 @@
 """The machine that most tests of this folder share. Each leaves it with no checkpoint open."""
 
+from importlib import import_module
+
 import pytest
 
-from tests.boot.checkpoints.rig import booted, make_disk
+
+def _rig():
+    """Pytest may load this file before it has read --controller, on which the rig depends."""
+    return import_module("tests.boot.checkpoints.rig")
 
 
 @pytest.fixture(scope="package")
 def image(tmp_path_factory):
-    return make_disk(tmp_path_factory.mktemp("checkpoints"))
+    return _rig().make_disk(tmp_path_factory.mktemp("checkpoints"))
 
 
 @pytest.fixture(scope="package")
 def shared(image):
-    with booted(image, cpus=2, network_card=True, lossless=True, timeout=None) as machine:
+    with _rig().booted(image, cpus=2, network_card=True, lossless=True, timeout=None) as machine:
         yield machine
 
 

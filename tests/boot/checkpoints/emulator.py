@@ -45,7 +45,7 @@ class Ram:
         page = machine.physical.read(address - address % PAGE, PAGE)
         self._base = next(
             base
-            for base in range(start, end - self._banks[-1].stop, PAGE)
+            for base in range(start, end - self._banks[-1].stop + 1, PAGE)
             if self.read(base + address - address % PAGE, PAGE) == page
         )
 
