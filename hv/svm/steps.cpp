@@ -28,12 +28,14 @@ u64 enabled_breakpoints(u64 dr7) {
 
 } // namespace
 
-// Interrupts wait, but for later rounds of a string instruction, which may go on for long.
+// Interrupts wait, but for later rounds of a string instruction, which may go on for long. An
+// interrupt shadow is stepped through too, since an entry cannot be trusted to restore it.
 void SvmVcpu::begin_step() {
     Control& control = vmcb_.control;
     step_ = {};
     if (!steps_on_view_ && !single_step_ && !steps_over_root_load_ &&
-        events_.software_length == 0 && !has_nmi_waiting()) [[likely]] {
+        events_.software_length == 0 && !has_nmi_waiting() &&
+        (control.interrupt_state & interrupt_shadow) == 0) [[likely]] {
         return;
     }
     if (repeats_step_ && !single_step_) {
