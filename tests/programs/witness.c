@@ -13,8 +13,10 @@
 
 enum { SECTOR = 512, SECTORS = 4096, LONGEST = 96, REGISTERS = 16, LANES = 4 };
 
+// `dprintf` would ask for the file's position, and write nothing when that is refused.
 static _Noreturn void testify(const char* what) {
-    dprintf(open("/dev/kmsg", O_WRONLY), "<0>witness: %s\n", what);
+    FILE* log = fopen("/dev/kmsg", "we");
+    REQUIRE(log != NULL && fprintf(log, "<0>witness: %s\n", what) > 0 && fflush(log) == 0);
     exit(EXIT_FAILURE);
 }
 
