@@ -64,7 +64,7 @@ struct TrackerTest : testing::Test, Observer {
 struct TrackerOnAmdTest : TrackerTest {
     TrackerOnAmdTest() : TrackerTest({.walks_are_writes = true}) {}
 
-    bool is_watched(u64 root) const { return machine.leaf(root).access != Access::all; }
+    bool is_watched(u64 page) const { return machine.leaf(page).access != Access::all; }
 
     u64 idle = make_space(kernel_page);
     u64 root = make_space();
