@@ -76,7 +76,7 @@ def run(
     ] = None,
     cpu_model: Annotated[str | None, _value("NAME", "The CPU to emulate.")] = None,
     accel: Annotated[
-        str, _value("tcg|icount|kvm", "QEMU emulates, counts instructions, or nests (untried).")
+        str, _value("tcg|threads|icount|kvm", "How QEMU runs the CPUs. kvm is untried.")
     ] = Options.accel,
     iommu: Annotated[str | None, _value("intel|amd", "Give QEMU's machine an IOMMU.")] = None,
     pool: Annotated[

@@ -37,7 +37,7 @@ DEFAULTS = {"bochs": (Controller.IDE, "corei7_skylake_x"), "qemu": (Controller.A
 CHOICES = {
     "emulator": tuple(DEFAULTS),
     "controller": tuple(Controller),
-    "accel": ("tcg", "icount", "kvm"),
+    "accel": ("tcg", "threads", "icount", "kvm"),
     "iommu": ("intel", "amd"),
 }
 

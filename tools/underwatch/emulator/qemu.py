@@ -21,7 +21,9 @@ from underwatch.emulator.qemu_program import qemu_command
 from underwatch.errors import UnderwatchError
 
 ACCELERATORS = {
-    "tcg": ("-accel", "tcg,thread=multi"),
+    # On one thread, a CPU that waits for another yields. On two, it may spin for a time slice.
+    "tcg": ("-accel", "tcg,thread=single"),
+    "threads": ("-accel", "tcg,thread=multi"),
     "icount": ("-accel", "tcg", "-icount", "shift=0"),  # An instruction is a tick, and 1 ns.
     "kvm": ("-accel", "kvm,kernel-irqchip=split"),
 }
