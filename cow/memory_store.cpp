@@ -55,7 +55,7 @@ bool MemoryStore::copy(Physical page) {
     return slot != nullptr;
 }
 
-bool MemoryStore::keep_for_device(CpuId cpu, std::span<const Range> memory) {
+[[gnu::noinline]] bool MemoryStore::keep_for_device(CpuId cpu, std::span<const Range> memory) {
     return depth_ == 0 || std::ranges::all_of(memory, [&](Range region) {
                return for_each_page(Physical{region.start}, region.size,
                                     [&](Physical part, size_t, size_t) {

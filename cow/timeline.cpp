@@ -129,7 +129,7 @@ void Timeline::drop_image() {
 }
 
 // An image is not worth a pause.
-void Timeline::ran_full(CpuId cpu) {
+[[gnu::noinline]] void Timeline::ran_full(CpuId cpu) {
     if (is_image()) {
         drop_image();
     } else if (impasse_ == Impasse::none) {

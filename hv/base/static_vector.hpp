@@ -4,6 +4,7 @@
 #include "hv/base/types.hpp"
 
 #include <array>
+#include <span>
 
 namespace uw {
 
@@ -18,6 +19,10 @@ public:
         items_[size_++] = item;
         return true;
     }
+
+    // To add many at once: fill the first `count` of the places that are left, and then `grow`.
+    std::span<T> room() { return {end(), Capacity - size_}; }
+    void grow(size_t count) { size_ += count; }
 
     T pop_back() { return items_[--size_]; }
     // Puts the last item in its place.

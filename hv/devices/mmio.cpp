@@ -41,13 +41,21 @@ bool Mmio::add(const Trap& trap) {
            watches_.watch(trap.watch, trap.pages) && traps_.push_back(trap);
 }
 
+// The newest come first, since those that are busy come and go.
+Mmio::Trap* Mmio::find(u64 address) {
+    for (Trap* each = traps_.end(); each != traps_.begin();) {
+        if ((--each)->pages.contains(address)) {
+            return each;
+        }
+    }
+    return nullptr;
+}
+
 void Mmio::remove(const Trap& trap) {
     const Locked locked(lock_);
-    Trap* found = std::ranges::find_if(traps_, [&](const Trap& each) {
-        return each.pages.start == trap.pages.start && each.device == trap.device &&
-               each.watcher == trap.watcher;
-    });
-    if (found != traps_.end()) {
+    Trap* found = find(trap.pages.start);
+    if (found != nullptr && found->pages.start == trap.pages.start &&
+        found->device == trap.device && found->watcher == trap.watcher) {
         watches_.unwatch(found->watch, found->pages);
         traps_.remove(*found);
     }
@@ -55,9 +63,8 @@ void Mmio::remove(const Trap& trap) {
 
 Mmio::Trap Mmio::trap_at(Physical address) {
     const Locked locked(lock_);
-    const Trap* found = std::ranges::find_if(
-        traps_, [&](const Trap& each) { return each.pages.contains(address.value); });
-    return found != traps_.end() ? *found : Trap{};
+    const Trap* found = find(address.value);
+    return found != nullptr ? *found : Trap{};
 }
 
 [[gnu::flatten]] Verdict Mmio::before_access(CpuId cpu, Physical address, Access access,

@@ -55,6 +55,7 @@ private:
     };
 
     bool add(const Trap& trap);
+    Trap* find(u64 address);
     void remove(const Trap& trap);
     Trap trap_at(Physical address);
     Verdict before_access(CpuId cpu, Physical address, Access access, Origin origin) override;

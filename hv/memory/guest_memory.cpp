@@ -83,6 +83,7 @@ Translation GuestMemory::translate(Paging paging, Virtual address) const {
     if (!x86::is_canonical(address, paging.levels())) {
         return {Status::invalid, x86::entry_span(paging.levels() + 1) / 2};
     }
+    const Range usual = largest_bank(); // Of whole pages.
     Physical next = paging.root;
     u64 rights = x86::entry::user | x86::entry::writable;
 #pragma GCC unroll 5
@@ -90,13 +91,12 @@ Translation GuestMemory::translate(Paging paging, Virtual address) const {
         if (level > paging.levels()) {
             continue;
         }
-        const auto table = table_at(next);
-        if (!table) {
+        if (!usual.contains(next.value) && !is_ram(page_at(next))) [[unlikely]] {
             return {Status::invalid,
                     x86::entry_span(level + 1) / (level == paging.levels() ? 2 : 1)};
         }
         const unsigned index = x86::entry_index(address.value, level);
-        const u64 entry = (*table)[index];
+        const u64 entry = pointer_to<const volatile u64>(next.page().value)[index];
         if ((entry & x86::entry::present) == 0) {
             return {Status::not_present, x86::entry_span(level)};
         }

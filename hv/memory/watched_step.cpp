@@ -4,7 +4,7 @@
 
 namespace uw {
 
-void WatchedStep::on_fault(Physical address, Access access, Origin origin) {
+[[gnu::flatten]] void WatchedStep::on_fault(Physical address, Access access, Origin origin) {
     PageWatches::Page shared = watches_.find(address);
     if (shared.is_sealed() && intersects(access, Access::write)) [[unlikely]] {
         close(); // The view has its own copies of the seals.
@@ -33,8 +33,8 @@ void WatchedStep::bypass_substitute(Physical page) {
     let_through(page, watches_.find(page), Access::read | Access::execute, Verdict::allow);
 }
 
-void WatchedStep::let_through(Physical page, const PageWatches::Page& shared, Access access,
-                              Verdict verdict) {
+[[gnu::noinline]] void WatchedStep::let_through(Physical page, const PageWatches::Page& shared,
+                                                Access access, Verdict verdict) {
     if (!open(page, shared, access, verdict)) {
         close(); // A long string instruction filled the view with pages that it is done with.
         open(page, shared, access, verdict);

@@ -11,14 +11,16 @@ constexpr u64 data_alignment = 4;
                                           size_t count) {
     const Range starts{transfer.bank.start,
                        transfer.bank.size - std::min(transfer.bank.size, page_size - 1)};
+    const std::span<Range> room = transfer.regions.room();
     size_t taken = 0;
-    for (; taken != count; ++taken) {
+    for (const size_t most = std::min(count, room.size()); taken != most; ++taken) {
         const u64 page = list[taken];
-        if (page % page_size != 0 || !starts.contains(page) ||
-            !transfer.regions.push_back({page, page_size})) {
+        if (page % page_size != 0 || !starts.contains(page)) [[unlikely]] {
             break;
         }
+        room[taken] = {page, page_size};
     }
+    transfer.regions.grow(taken);
     return taken;
 }
 

@@ -168,6 +168,10 @@ u64 Attachment::read(CpuId, Range access) {
         return;
     }
     const Use use = use_of(*aperture, access.start);
+    if (use == Use::emulated && aperture == &registers_ && access.size == sizeof(u32)) [[likely]] {
+        controller_->write(access.start - registers_.place().start, value);
+        return;
+    }
     if (use == Use::plain && access.size == 1) {
         aperture->at<u8>(access.start) = value;
     } else if (use == Use::plain && access.size == 2) {
