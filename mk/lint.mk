@@ -26,5 +26,5 @@ lint-python: $(VENV)/installed
 	$(VENV)/bin/mypy --strict
 
 format: $(VENV)/installed | test-packages
-	clang-format-16 -i $(C_SOURCES) $(C_HEADERS)
+	@clang-format-16 -i $(C_SOURCES) $(C_HEADERS)
 	$(VENV)/bin/ruff format --quiet

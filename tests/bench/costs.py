@@ -136,7 +136,8 @@ def ticks_for_a_filtered_hit(machine, count=20_000):
 
 def ticks_for_a_read(machine):
     """Of 64 KiB, past the cache. The sleep outlasts the hypervisor's polling for orders."""
-    return int(sh(machine, f"sleep 2; {PROGRAMS}/read-cost {device(0)} 1000"))
+    mean, _ = sh(machine, f"sleep 2; {PROGRAMS}/read-cost {device(0)} 1000").split()
+    return int(mean)
 
 
 def link_bytes(machine, work):

@@ -243,9 +243,10 @@ def test_namespaces_are_numbered_in_turn_and_may_have_large_blocks(tmp_path):
         assert image.read_bytes() == SCRIBBLED[: 5 << 20]
 
 
-def test_mediating_nvme_adds_three_exits_to_a_read(tmp_path):
-    """To a tenth, since timers come in between. The instructions miss their target."""
-    bare, mediated = disk_costs.measure(tmp_path)
+def test_mediating_nvme_adds_5000_instructions_and_three_exits_at_most():
+    """The exits are counted to a tenth, since timers come in between."""
+    bare, mediated = disk_costs.measure()
     added = mediated.instructions - bare.instructions
     print(f"\n{bare=} {mediated=}: {added} more, for a target of {disk_costs.MAX_INSTRUCTIONS}")
+    assert 0 < added <= disk_costs.MAX_INSTRUCTIONS
     assert 0 < round(mediated.exits - bare.exits, 1) <= disk_costs.MAX_EXITS
