@@ -20,6 +20,7 @@ void CodePatch::apply(Physical place, std::span<const u8> bytes) {
     if (watches_.inspect(
             [&](const PageTable& table) { return view_.remap(table, place.page(), mapping); })) {
         stepper_.run_on(view_.root_address());
+        stepper_.confine_to(place);
     }
     place_ = place;
 }

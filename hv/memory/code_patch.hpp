@@ -15,8 +15,9 @@ public:
     CodePatch(PageWatches& watches, Stepper& stepper, std::span<x86::Table> pages)
         : watches_(watches), stepper_(stepper), view_(pages) {}
 
-    // It needs `can_hide_code`. The bytes must lie in one page of guest RAM. The copy does not
-    // follow writes to that page, so the caller must watch it, and invalidate before one.
+    // It needs `can_hide_code`. The bytes must lie in one page of guest RAM, and must not run on
+    // into the rest of it. The copy does not follow writes to that page, so the caller must watch
+    // it, and invalidate before one.
     void apply(Physical place, std::span<const u8> bytes);
 
     // It must be called for each fault and each invalidation. False if there was no patch.

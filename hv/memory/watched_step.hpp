@@ -14,7 +14,11 @@ public:
     // Runs the guest on these tables, with nothing cached for them.
     virtual void run_on(u64 view_root) = 0;
 
-    // The same, but exits after each instruction or delivered event.
+    // After `run_on`, where code can read its own page even if that is only to be run: any
+    // instruction in this page faults, but the one at `place`. It lasts until `leave_view`.
+    virtual void confine_to(Physical /*place*/) {}
+
+    // As `run_on`, but exits after each instruction or delivered event.
     virtual void step_on(u64 view_root) = 0;
 
     // Returns to the shared tables, and to running freely.

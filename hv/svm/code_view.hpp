@@ -32,6 +32,12 @@ public:
     // For a fetch that failed, from a runnable page.
     void follow(Physical page, Virtual instruction);
 
+    // So that the next fetch from a hidden page fails anew.
+    void close() {
+        open_.clear();
+        last_instruction_ = {};
+    }
+
     // What the CPU is to run on.
     u64 root();
 

@@ -172,12 +172,17 @@ Exit SvmVcpu::on_port() {
     };
 }
 
+bool SvmVcpu::may_enter(Physical page) const {
+    return !only_entrance_ || only_entrance_->page() != page ||
+           memory_.translate(paging(), next_instruction().address).address == *only_entrance_;
+}
+
 Exit SvmVcpu::on_nested_fault() {
     const u64 details = vmcb_.control.details;
     const Physical address{vmcb_.control.more_details};
     const bool is_walk = (details & nested_exit::page_walk) != 0;
     const bool is_fetch = !is_walk && (details & nested_exit::fetch) != 0;
-    if (is_fetch && code_view_.find(address).is_runnable) {
+    if (is_fetch && code_view_.find(address).is_runnable && may_enter(address.page())) {
         code_view_.follow(address.page(), next_instruction().address);
         flush_tlb();
         return exits::Attention{};

@@ -115,6 +115,11 @@ void SvmVcpu::run_on(u64 view_root) {
     flush_tlb();
 }
 
+void SvmVcpu::confine_to(Physical place) {
+    code_view_.close();
+    only_entrance_ = place;
+}
+
 void SvmVcpu::step_on(u64 view_root) {
     run_on(view_root);
     steps_on_view_ = true;
@@ -123,6 +128,7 @@ void SvmVcpu::step_on(u64 view_root) {
 void SvmVcpu::leave_view() {
     run_on(shared_root_);
     steps_on_view_ = repeats_step_ = false;
+    only_entrance_.reset();
 }
 
 void SvmVcpu::wake() {

@@ -74,6 +74,7 @@ public:
 
     void invalidate_second_level() override { run_on(code_view_.base()); }
     void run_on(u64 view_root) override;
+    void confine_to(Physical place) override;
     void step_on(u64 view_root) override;
     void leave_view() override;
 
@@ -112,6 +113,7 @@ private:
 
     Exit decode();
     Exit on_port();
+    bool may_enter(Physical page) const;
     Exit on_nested_fault();
     Exit on_cr3_write();
     Exit on_guarded_write(exits::ControlWrite::Target target, u64 old_value, u64 guarded);
@@ -181,6 +183,7 @@ private:
     Vmcb host_save_area_{}; // The processor's own.
     Bitmap<2 * page_size> msr_bitmap_;
     CodeView code_view_;
+    std::optional<Physical> only_entrance_;
 };
 
 } // namespace uw::svm
