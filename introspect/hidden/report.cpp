@@ -9,7 +9,7 @@ std::span<u8> Report::room_for(u64 size) {
     return {reinterpret_cast<u8*>(lists_[spare].data()), sizes_[spare] * sizeof(UwProcess)};
 }
 
-std::optional<Report::Summary> Report::accept(u64 possible) {
+std::optional<Report::Summary> Report::accept(u64 possible, bool has_same_sender) {
     const List fresh = list(1 - latest_);
     Summary summary{};
     const UwProcess* previous = nullptr;
@@ -32,7 +32,7 @@ std::optional<Report::Summary> Report::accept(u64 possible) {
         const bool goes_on = before != nullptr && before->cpu_nanoseconds <= now->cpu_nanoseconds;
         const u64 ran = now->cpu_nanoseconds - (goes_on ? before->cpu_nanoseconds : 0);
         summary.nanoseconds += ran <= possible ? ran : 0;
-        is_possible = is_possible && (ran <= possible || !goes_on);
+        is_possible = is_possible && (ran <= possible || !goes_on || !has_same_sender);
     });
     if (!is_possible) {
         return std::nullopt;

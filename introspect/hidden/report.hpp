@@ -26,7 +26,8 @@ public:
 
     // Makes what was put there the latest list. No process can have run for more than `possible`
     // nanoseconds since the one before. Empty, with the latest list kept, if it makes no sense.
-    std::optional<Summary> accept(u64 possible);
+    // Another sender's times are not held against it, or one false list would shut true ones out.
+    std::optional<Summary> accept(u64 possible, bool has_same_sender);
 
     void clear() { sizes_ = {}; }
 

@@ -114,14 +114,14 @@ u32 HiddenService::take_report(Cpu& cpu) {
     // The last list may have been read at any time after the one before it was handed in.
     const Clock& clock = hypervisor_->clock;
     const Ticks elapsed = now() + clock.seconds(1) - hearing_.heard_at[1];
-    const auto summary =
-        parts_->report.accept(clock.to_nanoseconds(elapsed) * hypervisor_->cpus.size());
+    const u64 sender = processes_.space_on(cpu.id()).id;
+    const auto summary = parts_->report.accept(
+        clock.to_nanoseconds(elapsed) * hypervisor_->cpus.size(), sender == hearing_.sender);
     if (!summary) {
         return refuse(cpu.id(), UW_STATUS_NONSENSE,
                       "a report is malformed, or has more CPU time than has passed");
     }
 
-    const u64 sender = processes_.space_on(cpu.id()).id;
     parts_->census.take(cpu.id(), sender, *summary);
     if (sender != hearing_.sender && parts_->roster.find(hearing_.sender) != nullptr) {
         hypervisor_->reporter.alert(cpu.id(), AlertKind::reporter_rival,

@@ -127,10 +127,10 @@ TEST_F(InflaterTest, ACandidateSpinsForItsBudgetWithRestsAndIsThenLeftAlone) {
 
 struct ReportTest : testing::Test {
     // The nanoseconds that it accounts for, or -1.
-    std::int64_t hand_in(const std::vector<UwProcess>& list) {
+    std::int64_t hand_in(const std::vector<UwProcess>& list, bool has_same_sender = true) {
         const auto room = report->room_for(list.size() * sizeof list[0]);
         std::memcpy(room.data(), list.data(), room.size());
-        const auto summary = report->accept(100);
+        const auto summary = report->accept(100, has_same_sender);
         return summary ? static_cast<std::int64_t>(summary->nanoseconds) : -1;
     }
 
@@ -141,6 +141,13 @@ TEST_F(ReportTest, TimeIsWhatEachProcessRanSinceTheListBefore) {
     EXPECT_EQ(hand_in({{1, 0, 5000, "old"}, {2, 0, 50, "a"}, {3, 0, 60, "b"}}), 110);
     // One goes on, one pid is used again, one process has gone and one is new.
     EXPECT_EQ(hand_in({{1, 0, 5001, "old"}, {2, 0, 20, "c"}, {4, 0, 70, "d"}}), 91);
+}
+
+TEST_F(ReportTest, ARivalsLowTimesDoNotShutTheTrueListOut) {
+    EXPECT_EQ(hand_in({{1, 0, 5000, "init"}}), 0);
+    EXPECT_EQ(hand_in({{1, 0, 0, "false"}}, false), 0);
+    EXPECT_EQ(hand_in({{1, 0, 5010, "init"}}, false), 0);
+    EXPECT_EQ(hand_in({{1, 0, 5030, "init"}}), 20);
 }
 
 TEST_F(ReportTest, NonsenseLeavesTheLastGoodListInPlace) {
