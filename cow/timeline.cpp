@@ -8,6 +8,7 @@ using Hold = Pause::Hold;
 constexpr u64 patience_seconds = 3;
 constexpr u64 slice_microseconds = 2000;
 constexpr u64 least_run_microseconds = 20; // Between two looks for the right moment.
+constexpr u64 wait_per_run = 128;          // It grows by this part of the wait so far.
 constexpr u64 gate_look_microseconds = 100;
 
 } // namespace
@@ -85,8 +86,11 @@ bool Timeline::test_moment() {
     if (now() > give_up_at_) {
         return finish(Outcome::not_quiet);
     }
-    // For a random time, so as not to keep step with the guest's interrupts.
-    const Ticks least = hypervisor_.clock.microseconds(least_run_microseconds);
+    // For a random time, so as not to keep step with the guest's interrupts. It grows, since a slow
+    // CPU may not even get back into the guest at first.
+    const Clock& clock = hypervisor_.clock;
+    const Ticks waited = now() + clock.seconds(patience_seconds) - give_up_at_;
+    const Ticks least = clock.microseconds(least_run_microseconds) + waited / wait_per_run;
     hypervisor_.pause.loosen();
     go_to(&Timeline::stop_guest);
     step_due_ = now() + least + (now() * golden_ratio >> 32) % (8 * least);
