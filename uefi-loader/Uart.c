@@ -18,7 +18,8 @@ enum {
 };
 
 enum {
-    FIFO_ENABLE = BIT0,
+    // With the highest trigger level. A polled port ignores it, but QEMU's takes that much at once.
+    FIFO_ENABLE = BIT7 | BIT6 | BIT0,
     FIFO_CLEAR = BIT2 | BIT1,
     FIFO_IS_ENABLED = BIT7 | BIT6,
     LINE_8N1 = BIT1 | BIT0,
