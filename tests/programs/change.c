@@ -11,6 +11,8 @@
 #include <linux/fs.h>
 #include <linux/io_uring.h>
 #include <linux/loop.h>
+#include <linux/major.h>
+#include <linux/nvme_ioctl.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <sched.h>
@@ -432,7 +434,7 @@ static void map_block(int device, off_t offset) {
     store_through(map(device, BLOCK, READ_WRITE, offset));
 }
 
-static void send_block(int device, off_t offset) {
+static void send_by_scsi(int device, off_t offset) {
     const uint32_t lba = offset / SECTOR;
     unsigned char command[10] = {WRITE_10, 0, lba >> 24, lba >> 16,     lba >> 8,
                                  lba,      0, 0,         BLOCK / SECTOR};
@@ -444,6 +446,24 @@ static void send_block(int device, off_t offset) {
                            .dxferp = data};
     TRY_IOCTL(device, SG_IO, &request);
     check_negated("WRITE_10", (request.info & SG_INFO_OK_MASK) == SG_INFO_OK ? 0 : -EIO);
+}
+
+static void send_by_nvme(int device, off_t offset) {
+    enum { NVME_WRITE = 1 };
+    struct nvme_passthru_cmd request = {.opcode = NVME_WRITE,
+                                        .nsid = 1,
+                                        .addr = (uintptr_t)data,
+                                        .data_len = BLOCK,
+                                        .cdw10 = offset / SECTOR,
+                                        .cdw12 = BLOCK / SECTOR - 1};
+    const long status = TRY_IOCTL(device, NVME_IOCTL_IO_CMD, &request);
+    check_negated("NVME_WRITE", status == 0 ? 0 : -EIO);
+}
+
+static void send_block(int device, off_t offset) {
+    struct stat disk;
+    TRY(fstat, device, &disk);
+    (major(disk.st_rdev) == SCSI_DISK0_MAJOR ? send_by_scsi : send_by_nvme)(device, offset);
 }
 
 static void by_raw_partition(void) {
@@ -458,7 +478,7 @@ static void by_raw_mmap(void) {
     go_around(PARTITION, O_RDWR, map_block);
 }
 
-static void by_raw_sg(void) {
+static void by_raw_command(void) {
     go_around(DISK, O_RDONLY, send_block);
 }
 
@@ -521,7 +541,7 @@ static const struct way {
     {"raw-partition", PATH, by_raw_partition},
     {"raw-disk", PATH, by_raw_disk},
     {"raw-mmap", PATH, by_raw_mmap},
-    {"raw-sg", PATH, by_raw_sg},
+    {"raw-command", PATH, by_raw_command},
 };
 
 // An inherited descriptor shares its flags with its owner, who may try another way with it.

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tests.boot.disk.images import MIB, SECTOR, Partition, make_file_system, tool
 from tests.boot.guest import machine_with_programs, of_type, sh
-from tests.boot.hardware import device, disk_number
+from tests.boot.hardware import device, disk_number, is_qemu
 from underwatch.checkpoints.views import NOW, kept_disk
 from underwatch.dump.copier import sparse_hash
 
@@ -58,8 +58,9 @@ def clear_console(machine):
 
 
 def complaints(machine):
-    """What the kernel has said since `clear_console`."""
-    return re.findall(r"\[ *\d+\.\d+\] (.*\S)", machine.console.rpartition("rig: line")[2])
+    """What the kernel has said since `clear_console`. In QEMU it also notices a busy host."""
+    lines = re.findall(r"\[ *\d+\.\d+\] (.*\S)", machine.console.rpartition("rig: line")[2])
+    return [line for line in lines if not (is_qemu() and "hrtimer: interrupt took" in line)]
 
 
 def spaces(machine):

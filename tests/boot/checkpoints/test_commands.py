@@ -217,24 +217,27 @@ def test_the_network_card_is_off_for_the_interval_unless_it_is_left_on(machine):
     card = "cd /sys/bus/pci/devices/0000:00:02.0; base=$(head -c 18 resource)"
     master = r"printf '\7' | dd of=config bs=1 seek=4 conv=notrunc"
 
-    def sent_after(count):
-        script = (
-            f"{card}; {master}; devmem $((base + 0x3818)) 32 {count}; devmem $((base + 0x3810))"
+    def is_sent(index):
+        """Whether the card marks that descriptor as done. QEMU's moves its head in any case."""
+        ask_for_status = f"devmem {16 * index + 8} 64 0x08000000"
+        ring = f"devmem $((base + 0x3818)) 32 {index + 1}"
+        status = sh(
+            machine, f"{card}; {master}; {ask_for_status}; {ring}; devmem {16 * index + 12}"
         )
-        return int(sh(machine, script), 16)
+        return int(status, 16) == 1
 
     sh(machine, f"{card}; devmem $((base + 0x3808)) 32 128; devmem $((base + 0x400)) 32 2")
-    assert sent_after(1) == 1
+    assert is_sent(0)
     machine.checkpoint()
-    assert sent_after(2) == 1
+    assert not is_sent(1)
     assert sh(machine, f"{card}; od -An -j4 -N1 -tu1 config").strip() == "7"
     with machine.checkpoint(network=True):
-        assert sent_after(2) == 1
+        assert not is_sent(2)
     commit(machine)
-    assert int(sh(machine, f"{card}; devmem $((base + 0x3810))"), 16) == 2
+    assert int(sh(machine, f"{card}; devmem $((base + 0x3810))"), 16) == 3
     with machine.checkpoint(network=True):
-        assert sent_after(3) == 3
-    assert sent_after(4) == 4
+        assert is_sent(3)
+    assert is_sent(4)
     catch_up(machine)
     assert [event.network for event in of_type(machine.events, "checkpoint")[-3:]] == [
         False,

@@ -71,10 +71,12 @@ def pool_after_rollback(machine):
 def pool_at_rest(machine):
     """Without the tables that depend on where the processes' roots happen to lie."""
     machine.disable("processes")
-    sh(machine, "sleep 1.1")
-    used = machine.status()["pool_used"]
+    sizes = []
+    for _ in range(3):  # A queued disk command leaves a table behind for a moment.
+        sh(machine, "sleep 1.1")
+        sizes.append(machine.status()["pool_used"])
     machine.enable("processes")
-    return used
+    return min(sizes)
 
 
 def shake(machine, rollbacks, seed):

@@ -35,10 +35,10 @@ def test_a_breakpoint_by_name_shows_the_file_that_is_opened(target, debugger):
 
 
 def test_a_symbol_may_be_a_modules_and_an_unknown_one_is_named(target, debugger):
-    counter = debugger.breakpoint("ata_scsi_queuecmd+0", pause=False)
-    _, size, *_, start = target.sh("grep ^libata /proc/modules").split()
+    _, size, *_, start = target.sh("modprobe loop; grep '^loop ' /proc/modules").split()
+    counter = debugger.breakpoint("lo_ioctl+0", pause=False)
     assert 0 <= counter.address - int(start, 16) < int(size)
-    target.sh("echo data > /file; sync")
+    target.sh("losetup -f")
     assert counter.hits > 0
     with pytest.raises(UnderwatchError, match="no symbol `no_such_function`"):
         debugger.breakpoint("no_such_function")

@@ -14,7 +14,7 @@ from tests.python.disk.replay import throughput
 SIZE = 600 * MIB
 WHOLE = Partition(device(1), 0, 0, SIZE // 512)
 SYSFS = f"/sys/block/{device(1).removeprefix('/dev/')}"
-OPS = {"R": "read", "W": "write"}
+OPS = {"R": "read", "W": "write", "FF": "flush"}
 
 MACHINES = {
     "6.1": {},
@@ -66,8 +66,11 @@ def traced(machine, point, script):
     )
     text = machine.read_file(f"{TRACING}/trace").decode()
     number = sh(machine, f"cat {SYSFS}/dev").strip().replace(":", ",")
-    hits = re.findall(rf"-(\d+) .* {point}: {number} ([RW])\w* .*?(\d+) \+ (\d+)", text)
-    return events, [(int(pid), OPS[op], int(sector), int(size)) for pid, op, sector, size in hits]
+    hits = re.findall(rf"-(\d+) .* {point}: {number} ([RW]|FF)\w* .*?(\d+) \+ (\d+)", text)
+    return events, [
+        (int(pid), OPS[op], 0 if op == "FF" else int(sector), int(size))
+        for pid, op, sector, size in hits
+    ]
 
 
 def requests_in(events):
@@ -118,6 +121,7 @@ def test_reads_go_to_the_process_that_asked_among_busy_ones(rig, how):
     assert right >= 0.95 * len(requests) > 200
 
 
+@pytest.mark.counts_ticks
 def test_the_scheduler_doubles_two_sequential_readers_under_a_seek_model(rig):
     events = logged(rig[0], f"readers sequence {device(1)} 2 64")
     plain, anticipated = (throughput(requests_in(events), way) for way in ("plain", "anticipate"))
