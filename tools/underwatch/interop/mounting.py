@@ -1,5 +1,6 @@
 """The guest's live physical memory as a file."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -59,6 +60,8 @@ class Mount:
                     " install fuse3, and check that you may use /dev/fuse"
                 )
             threading.Thread(target=self._serve, name="underwatch-mount", daemon=True).start()
+            atexit.register(self.close)
+            resources.callback(atexit.unregister, self.close)
             self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
@@ -86,7 +89,10 @@ class Mount:
             self._server.wait(_PATIENCE)
         except subprocess.TimeoutExpired:
             self._server.kill()
-            self._server.wait()
+        # fusermount leaves the mount if it looks before the kernel has seen the server die.
+        if self._server.wait() < 0:
+            with suppress(OSError):
+                subprocess.run(["fusermount3", "-uqz", self.path.parent], check=False)
 
     def _serve(self) -> None:
         # Either error means that the server has gone, or has been told to.
