@@ -133,8 +133,7 @@ struct AhciModel {
         for (u32 count = header[0] >> 16; count != 0 && !data.empty(); --count, region += 4) {
             const u64 size = std::min<u64>(data.size(), (region[3] & 0x3f'ffff) + 1);
             const auto memory = rig.dma({u64{region[1]} << 32 | region[0], size}, writes);
-            writes ? std::ranges::copy(data.first(size), memory.begin()).out
-                   : std::ranges::copy(memory, data.begin()).out;
+            std::ranges::copy(writes ? data.first(size) : memory, (writes ? memory : data).begin());
             data = data.subspan(size);
         }
         return data.empty();

@@ -101,8 +101,8 @@ struct NvmeModel {
         for (bool is_first = true; !data.empty(); is_first = false) {
             const auto memory =
                 rig.dma({next, std::min<u64>(data.size(), 4096 - next % 4096)}, writes);
-            writes ? std::ranges::copy(data.first(memory.size()), memory.begin()).out
-                   : std::ranges::copy(memory, data.begin()).out;
+            std::ranges::copy(writes ? data.first(memory.size()) : memory,
+                              (writes ? memory : data).begin());
             data = data.subspan(memory.size());
             if (is_first && data.size() <= 4096) {
                 next = list;
