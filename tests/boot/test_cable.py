@@ -141,7 +141,8 @@ def test_a_bare_capture_of_a_link_with_orders_reads_as_its_events(cable, tmp_pat
     with attached(relay, BAUD) as guest:
         guest.physical.read(0x100000, 2 * PAGE)
     last = catch_up(machine)
-    eventually(lambda: last.text.encode() in relay.capture)
+    later = catch_up(machine)  # Once it has begun to arrive, the frame before it is whole.
+    eventually(lambda: later.text.encode() in relay.capture)
     events, notices = read(tmp_path / "capture", bytes(relay.capture), until=last.time)
     assert [event.seq for event in events][: last.seq + 1] == [*range(last.seq + 1)]
     assert [

@@ -41,7 +41,8 @@ def as_documented(inode, data):
     return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).decryptor().update(data)
 
 
-@pytest.mark.parametrize("release", ["6.12", pytest.param("6.1", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("release", ["6.12", "6.1"])
 def test_the_server_holds_only_ciphertext_and_the_guest_reads_plaintext(tmp_path, release):
     plain = SENTENCE * 3000 + random.Random(1).randbytes(70_001)
     files = {"smb.conf": SETTINGS.encode(), "plain": plain, "share.key": KEY.hex().encode()}
