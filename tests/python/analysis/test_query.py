@@ -38,8 +38,8 @@ def test_several_logs_are_one_set_with_a_machine_column():
 
 
 def test_what_probes_fetched_has_columns():
-    hits = events_of(SAMPLES[-1], types="probe.hit")
-    found = query(SAMPLES[-1], "select pid, retval, host from probe_hit order by position")
+    hits = events_of(SAMPLES[4], types="probe.hit")
+    found = query(SAMPLES[4], "select pid, retval, host from probe_hit order by position")
     assert found == [{name: hit.get(name) for name in ("pid", "retval", "host")} for hit in hits]
     assert found[0]["retval"] == -17
     assert query(SAMPLES[0], "from probe_hit join alert using (seq)", on_notice=ignore) == []

@@ -86,7 +86,7 @@ def test_python_decodes_hardly_any_event_of_an_ordinary_log(busy, monkeypatch):
 
 def test_a_host_without_the_library_gets_the_same(busy, monkeypatch):
     monkeypatch.setattr(native, "scan_frames", lambda: None)
-    assert len(assert_same(busy, SAMPLES[-1])) > 3000
+    assert len(assert_same(busy, SAMPLES[4])) > 3000
 
 
 @pytest.mark.parametrize(

@@ -195,7 +195,7 @@ def test_nonsense_under_a_right_checksum_costs_no_other_event(log, type_id, fiel
     assert events[-1].exits == 77
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6])
 def test_the_frozen_sample_of_each_version_reads_as_it_always_did(version):
     expected = (SAMPLES / f"version-{version}.jsonl").read_text().splitlines()
     assert read(SAMPLES / f"version-{version}.uwlog") == (list(map(json.loads, expected)), [])
