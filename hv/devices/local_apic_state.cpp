@@ -64,6 +64,11 @@ void LocalApic::save(State& state) const {
     state.timer_divider = read(Register::timer_divider);
     state.timer_count = read(is_periodic ? Register::timer_count : Register::timer_remaining);
 
+    // QEMU's shows 0 some time before it raises the interrupt, so one that ran out runs out again.
+    if (state.timer_count == 0 && read(Register::timer_count) != 0) {
+        state.timer_count = 1;
+    }
+
     // A device that still holds its line will raise the interrupt again by itself.
     std::ranges::transform(read_vectors(Register::pending), read_vectors(Register::level_triggered),
                            state.pending.begin(), [](u32 all, u32 held) { return all & ~held; });
