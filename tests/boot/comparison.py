@@ -93,7 +93,8 @@ class Comparison:
             "wrong switches": [
                 pair
                 for pair in self.ended
-                if pair.exit and pair.exit.switches != pair.truth.switches
+                if pair.exit
+                and not 0 <= pair.exit.switches - pair.truth.switches <= pair.truth.late_switches
             ],
         }
         report = [f"{len(cases)} {name}: {cases[:3]}" for name, cases in faults.items() if cases]

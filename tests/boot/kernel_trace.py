@@ -35,6 +35,8 @@ class Space:
     emptied: float = math.inf
     freed: float = math.inf
     switches: int = 0
+    late_switches: int = 0
+    """Once its teardown has begun. An idle CPU returns to it after each call of the firmware."""
     cpus: set[int] = field(default_factory=set)
 
     @property
@@ -73,7 +75,10 @@ class Trace:
     def _on_loaded(self, task, cpu, tsc, mm):
         self.text_patches += mm == self._patching_mm
         space = self._by_mm.get(mm)
-        if space and space is not self._loaded.get(cpu):
+        is_switch = space and space is not self._loaded.get(cpu)
+        if is_switch and tsc > space.emptied:
+            space.late_switches += 1
+        elif is_switch:
             space.first_loaded = min(space.first_loaded, tsc)
             space.switches += 1
             space.cpus.add(cpu)

@@ -87,7 +87,8 @@ def test_a_breakpoint_follows_the_kernels_text_back(machine):
 def test_disk_locations_return(machine, image):
     machine.enable("cache", "disk")
     drop = "echo 1 > /proc/sys/vm/drop_caches"
-    reuse = f"{drop}; pages allocate - 170 0"
+    free = int(sh(machine, f"sync; {drop}; grep MemAvailable /proc/meminfo").split()[1]) >> 10
+    reuse = f"{drop}; pages allocate - {min(170, free - 8)} 0"
     sh(machine, "pages write /mnt/old 1 1; pages write /mnt/new 1 1")
     sh(machine, f"sync; {drop}; cat /mnt/old > /dev/null")
     sectors = {
