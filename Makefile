@@ -49,7 +49,7 @@ test-qemu: setup $(TEST_PROGRAMS) | test-packages
 	$(PYTEST) --emulator qemu --controller ahci -m "not full" $(QEMU_TESTS)
 	$(PYTEST) --emulator qemu --controller nvme -m "not full" $(QEMU_TESTS)
 	$(PYTEST) --emulator qemu --accel icount -m "counts_ticks and not full" \
-	    -k "1cpu or identif or scheduler" $(QEMU_TESTS)
+	    -k 1cpu tests/boot/test_processes.py
 
 bench: setup $(TEST_PROGRAMS)
 	$(VENV)/bin/python -m tests.bench

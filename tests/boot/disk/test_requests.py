@@ -121,7 +121,7 @@ def test_reads_go_to_the_process_that_asked_among_busy_ones(rig, how):
     assert right >= 0.95 * len(requests) > 200
 
 
-@pytest.mark.counts_ticks
+@pytest.mark.bochs
 def test_the_scheduler_doubles_two_sequential_readers_under_a_seek_model(rig):
     events = logged(rig[0], f"readers sequence {device(1)} 2 64")
     plain, anticipated = (throughput(requests_in(events), way) for way in ("plain", "anticipate"))

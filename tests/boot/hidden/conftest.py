@@ -1,6 +1,5 @@
 import pytest
 
-from tests.boot.hardware import chosen
 from tests.boot.hidden.scene import watched_machine
 
 
@@ -12,6 +11,5 @@ def log(tmp_path_factory):
 @pytest.fixture(scope="package")
 def machine(log):
     """The quick tests of this folder share it. They are in the group "hidden"."""
-    cpus = 1 if chosen.get("accel") == "icount" else 2  # There several starve each other.
-    with watched_machine(cpus=cpus, log=log) as machine:
+    with watched_machine(cpus=2, log=log) as machine:
         yield machine

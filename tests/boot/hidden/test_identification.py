@@ -4,14 +4,13 @@ import json
 
 import pytest
 
+from tests.boot.hardware import is_qemu
 from tests.boot.hidden.scene import BUSY, Scene, watched_machine
 from tests.python.log.encoder import underwatch
 from underwatch import read_log
 
 PAPERS_LIMIT = 1000  # Samples, of a second each.
 full = pytest.mark.full
-
-pytestmark = pytest.mark.counts_ticks
 
 
 def timeless(events):
@@ -39,7 +38,8 @@ def test_a_busy_process_is_identified_live_and_again_from_the_log(machine, log):
     assert seconds
     findings = scene.of_type("hidden.detected", "hidden.identified")
     assert findings[-1].method == "regression"
-    assert findings[-1].slope == pytest.approx(1, abs=0.05)
+    # QEMU's CPUs take turns by the host's clock, and each is charged for the other's turn.
+    assert findings[-1].slope == pytest.approx(1, abs=0.2 if is_qemu() else 0.05)
     assert scene.of_type("inflation") == []
     assert timeless(machine.hidden()) == timeless(findings)
 

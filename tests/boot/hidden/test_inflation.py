@@ -62,7 +62,7 @@ def test_threads_that_read_and_rewrite_their_code_get_the_same_result(machine):
 
 
 @shared
-@pytest.mark.counts_ticks
+@pytest.mark.bochs
 def test_the_guest_charges_the_spinning_to_the_candidate_and_not_to_others_with_its_code(machine):
     def cpu_seconds(worker):
         return int(sh(machine, f"cut -d ' ' -f 1 /proc/{worker.pid}/schedstat")) / 1e9
