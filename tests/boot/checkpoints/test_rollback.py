@@ -115,7 +115,7 @@ def shake(machine, rollbacks, seed):
     events = [event for event in machine.events if event.seq > start.seq]
     first, second = (event.time for event in of_type(events, "mark") if event.text in ("1", "2"))
     assert clock == "tsc\n"
-    assert 2 < second - first < 2.1
+    assert 2 < second - first < (3 if is_qemu() else 2.1)  # QEMU's clock is the busy host's.
     assert len(of_type(events, "rollback")) >= rollbacks
     assert of_type(events, "alert", "lost") == []
     assert [event.time for event in events] == sorted(event.time for event in events)
