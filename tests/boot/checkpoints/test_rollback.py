@@ -72,7 +72,7 @@ def pool_at_rest(machine):
     """Without the tables that depend on where the processes' roots happen to lie."""
     machine.disable("processes")
     sizes = []
-    for _ in range(3):  # A queued disk command leaves a table behind for a moment.
+    for _ in range(3 if is_qemu() else 1):  # A queued disk command leaves a table for a moment.
         sh(machine, "sleep 1.1")
         sizes.append(machine.status()["pool_used"])
     machine.enable("processes")
