@@ -50,6 +50,7 @@ INSTRUCTIONS = {
     "cpuid.osxsave-follows-cr4": "yes",
     **each("runs.", "ok", "rdtscp invpcid xsaves invd"),
     "rdtscp.processor": 0x1234,
+    "xrstors.initial-mxcsr": 0x1F80,
     "invd.in-ring-3": GP,
     **each("xsetbv.", GP, "without-x87 avx-without-sse reserved-bit unknown-register in-ring-3"),
     "xsetbv.without-osxsave": UD,

@@ -26,7 +26,6 @@ __attribute__((target("avx2"))) static void watch_vectors(void) {
     static uint64_t seen[REGISTERS][LANES];
     static const uint64_t steps[LANES] = {1, 3, 5, 7};
     __asm__ volatile("vzeroall");
-    _mm_setcsr(_mm_getcsr() & ~ROUNDING); // In Bochs a new process may start with another's mode.
     for (uint64_t rounds = 1;; ++rounds) {
         const unsigned control = _mm_getcsr();
         _mm_setcsr((control & ~ROUNDING) | ((control + ROUNDING_STEP) & ROUNDING));

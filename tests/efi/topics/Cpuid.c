@@ -82,6 +82,18 @@ VOID TryCpuid(VOID) {
     (Read(Feature) != 0 ? ReportTrap("runs." Name, TRY(__VA_ARGS__))                               \
                         : Report("runs." Name " absent"))
 
+// A compacted area that holds no state. Intel SDM, volume 1, section 13.8.2.
+STATIC VOID RestoreInitialState(VOID) {
+    enum { XCOMP_BV = 520 / sizeof(UINT64), ROUNDING_DOWN = 0x3f80 };
+    UINT64* Area = NewPages(1);
+    Area[XCOMP_BV] = BIT63 | X87_AND_SSE;
+    UINT32 Mxcsr = ROUNDING_DOWN;
+    ReportValue("xrstors.initial-mxcsr",
+                TRY("ldmxcsr [rsi]; xrstors [rdi]; stmxcsr [rsi]; mov eax, [rsi]",
+                    .Rsi = (UINT64)&Mxcsr, .Rdi = (UINT64)Area, .Rax = X87_AND_SSE)
+                    .Rax);
+}
+
 STATIC VOID RunOffered(VOID) {
     CONST UINT64 Area = (UINT64)NewPages(1);
     AsmWriteMsr64(MSR_IA32_TSC_AUX, PROCESSOR_ID);
@@ -90,6 +102,9 @@ STATIC VOID RunOffered(VOID) {
     RUN_IF(mRdpid, "rdpid", "rdpid rax");
     RUN_IF(mInvpcid, "invpcid", "invpcid rax, [rsi]", .Rsi = Area);
     RUN_IF(mXsaves, "xsaves", "xsaves [rdi]; xrstors [rdi]", .Rdi = Area, .Rax = X87_AND_SSE);
+    if (Read(mXsaves) != 0) {
+        RestoreInitialState();
+    }
     RUN_IF(mUserWait, "tpause", "tpause ecx");
     RUN_IF(mUserWait, "umwait", "umonitor rsi; umwait ecx", .Rsi = Area);
     RUN_IF(mMonitor, "monitor", "monitor", .Rax = Area);
