@@ -1,6 +1,7 @@
 // Wires the services into the hypervisor image.
 #include "cow/service.hpp"
 #include "introspect/cache/service.hpp"
+#include "introspect/compartments/service.hpp"
 #include "introspect/disk/service.hpp"
 #include "introspect/hidden/service.hpp"
 #include "introspect/integrity/service.hpp"
@@ -14,7 +15,8 @@ namespace {
 
 constinit processes::ProcessService process_service;
 constinit probes::ProbeService probe_service;
-constinit names::NameService name_service{process_service, probe_service};
+constinit compartments::CompartmentService compartment_service{process_service, probe_service};
+constinit names::NameService name_service{process_service, probe_service, compartment_service};
 constinit hidden::HiddenService hidden_service{process_service, name_service};
 constinit disk::DiskService disk_service{process_service};
 constinit cache::CacheService cache_service{process_service};
@@ -32,6 +34,7 @@ constexpr auto services = std::to_array<Service*>({
     &scheduler_service,
     &checkpoint_service,
     &integrity_service,
+    &compartment_service,
 });
 
 } // namespace

@@ -13,7 +13,7 @@ UNIT_SOURCES_hv := $(wildcard hv/memory/*.cpp) hv/cpu/doorbells.cpp hv/cpu/vcpu.
 UNIT_SOURCES_orders := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp $(LIBRARY_SOURCES) \
     $(wildcard hv/orders/*_job.cpp) hv/orders/dispatcher.cpp hv/orders/memory_orders.cpp
 UNIT_SOURCES_introspect := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/orders/range_job.cpp \
-    $(ZYDIS_SOURCES) hv/emulate/decoder.cpp \
+    $(ZYDIS_SOURCES) hv/emulate/decoder.cpp introspect/compartments/roster.cpp \
     $(addprefix introspect/hidden/,inflater.cpp report.cpp spin_site.cpp) \
     $(addprefix introspect/processes/,tracker.cpp tracker_moments.cpp user_mappings.cpp) \
     $(addprefix introspect/probes/,fetch_job.cpp interpreter.cpp program.cpp table.cpp traps.cpp \

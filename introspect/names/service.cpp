@@ -5,8 +5,8 @@
 namespace uw::names {
 namespace {
 
-// In the order in which the program puts them out.
-enum Position : u8 { pid, ppid, uid, process_name, exe, argv, positions };
+// In the order in which the program puts them out. It may leave the last out.
+enum Position : u8 { pid, ppid, uid, process_name, exe, argv, task };
 
 struct CpuRegisters final : probes::Occasion {
     explicit CpuRegisters(Cpu& source) : cpu(source) {}
@@ -44,10 +44,13 @@ Outcome NameService::carry_out(const orders::ArmNames& arm, Order&) {
     run(*program_, memory, &registers, 0, values);
 
     bool incomplete = false;
-    for (size_t position = 0; position < positions; ++position) {
+    for (size_t position = 0; position < task; ++position) {
         incomplete = incomplete || values[position].kind == orders::Value::missing;
     }
     const processes::Space space = processes_.space_on(cpu.id());
+    const auto compartment = compartments_.is_on()
+                                 ? compartments_.compartment_of(values[task].number)
+                                 : compartments::Name{};
     hypervisor_->reporter.emit(cpu.id(),
                                eventlog::ProcessExec{
                                    .space = space.id,
@@ -61,6 +64,7 @@ Outcome NameService::carry_out(const orders::ArmNames& arm, Order&) {
                                    .truncated = values[argv].kind == orders::Value::truncated,
                                    .exe_truncated = values[exe].kind == orders::Value::truncated,
                                    .incomplete = incomplete,
+                                   .compartment = compartment.text(),
                                });
 }
 

@@ -2,6 +2,7 @@
 // The host, which knows the guest's kernel, says where to break and how to find the values.
 #pragma once
 
+#include "introspect/compartments/service.hpp"
 #include "introspect/probes/service.hpp"
 #include "introspect/processes/service.hpp"
 
@@ -9,8 +10,9 @@ namespace uw::names {
 
 class NameService final : public Service, probes::Listener {
 public:
-    constexpr NameService(processes::ProcessService& processes, probes::ProbeService& probes)
-        : processes_(processes), probes_(probes) {}
+    constexpr NameService(processes::ProcessService& processes, probes::ProbeService& probes,
+                          compartments::CompartmentService& compartments)
+        : processes_(processes), probes_(probes), compartments_(compartments) {}
 
     const char* name() const override { return "names"; }
     bool needs(const Service& other) const override {
@@ -28,6 +30,7 @@ private:
 
     processes::ProcessService& processes_;
     probes::ProbeService& probes_;
+    compartments::CompartmentService& compartments_;
     Hypervisor* hypervisor_ = nullptr;
     probes::Program* program_ = nullptr;
 };

@@ -27,7 +27,7 @@ void fill(auto& text, std::string_view letters) {
 
 class Hook::Hit final : public Occasion {
 public:
-    Hit(Hook& hook, Cpu& cpu, Tables& tables, const Details& details, const Values& values)
+    Hit(Hook& hook, Cpu& cpu, Tables& tables, const Details& details, Values& values)
         : hook_(hook), cpu_(cpu), tables_(tables), details_(details), values_(values) {}
 
     u64 read(orders::Register name) override { return cpu_.read_register(name); }
@@ -45,6 +45,8 @@ public:
             return is_writable ? tables_.learned.increase(key) : std::nullopt;
         case Operation::forget:
             return is_writable ? tables_.learned.put(key, 0) : std::nullopt;
+        case Operation::consult:
+            return consult(static_cast<orders::Query>(n), a, b);
         case Operation::match:
             ++hook_.matches;
             break;
@@ -63,11 +65,16 @@ public:
     Decision decision;
 
 private:
+    std::optional<u64> consult(orders::Query query, u64 a, u64 b) {
+        Adviser* adviser = hook_.owner.adviser();
+        return adviser != nullptr ? adviser->advise(cpu_, query, a, b, values_) : std::nullopt;
+    }
+
     Hook& hook_;
     Cpu& cpu_;
     Tables& tables_;
     const Details& details_;
-    const Values& values_;
+    Values& values_;
 };
 
 Hook::Hook(Hooks& hooks, u64 number, const orders::AddHook& wanted, Paging kernel_paging,

@@ -1,14 +1,18 @@
 // All hooks. hooks.cpp keeps them for the host, and hook_sources.cpp makes them run.
 #pragma once
 
+#include "introspect/probes/adviser.hpp"
 #include "introspect/probes/questions.hpp"
 
 namespace uw::probes {
 
 class Hooks final : disk::Client {
 public:
-    Hooks(Hypervisor& hypervisor, Breakpoints& breakpoints)
-        : hypervisor_(hypervisor), breakpoints_(breakpoints), questions_(hypervisor) {}
+    Hooks(Hypervisor& hypervisor, Breakpoints& breakpoints, Adviser* const& adviser)
+        : hypervisor_(hypervisor), breakpoints_(breakpoints), adviser_(adviser),
+          questions_(hypervisor) {}
+
+    Adviser* adviser() const { return adviser_; }
 
     // These are for the boot CPU.
     Outcome add(u64 id, const orders::AddHook& wanted);
@@ -61,6 +65,7 @@ private:
 
     Hypervisor& hypervisor_;
     Breakpoints& breakpoints_;
+    Adviser* const& adviser_;
     bool is_disk_client_ = false;
     bool lacks_room_ = false; // For the trap of another caller.
 

@@ -118,6 +118,7 @@ namespace uw::probes {
         case look_up:
         case note:
         case forget:
+        case consult:
             assign_answer(perform(either_missing()));
             break;
         case match:

@@ -3,6 +3,8 @@
 
 #include "hv/memory/page_pool.hpp"
 
+#include <algorithm>
+
 namespace uw::probes {
 
 template <class T>

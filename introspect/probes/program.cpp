@@ -15,9 +15,16 @@ Program::Instruction read_instruction(eventlog::FieldReader& code) {
     code.read(instruction.operation);
     instruction.a = code.number_below(Program::variables);
     instruction.b = code.number_below(Program::variables);
-    instruction.n = instruction.operation == Operation::get_register
-                        ? code.number_below(count_of(orders::Register{}))
-                        : code.number();
+    switch (instruction.operation) {
+    case Operation::get_register:
+        instruction.n = code.number_below(count_of(orders::Register{}));
+        break;
+    case Operation::consult:
+        instruction.n = code.number_below(count_of(orders::Query{}));
+        break;
+    default:
+        instruction.n = code.number();
+    }
     return instruction;
 }
 

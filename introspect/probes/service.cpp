@@ -73,8 +73,9 @@ bool ProbeService::take_fault(Cpu& cpu, const exits::Fault& fault) {
 }
 
 bool ProbeService::make_hooks() {
-    hooks_ =
-        hooks_ != nullptr ? hooks_ : hypervisor_->pool.make<Hooks>(*hypervisor_, *breakpoints_);
+    if (hooks_ == nullptr) {
+        hooks_ = hypervisor_->pool.make<Hooks>(*hypervisor_, *breakpoints_, adviser_);
+    }
     return hooks_ != nullptr;
 }
 

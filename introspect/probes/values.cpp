@@ -46,6 +46,12 @@ void Values::put_string(VirtualReader& memory, u64 address, u64 max) {
     put_filled(room, present && next == 0);
 }
 
+void Values::put_text(std::string_view text) {
+    const size_t size = std::min(text.size(), free_.size());
+    std::copy_n(text.begin(), size, free_.begin());
+    put_filled(size, size == text.size());
+}
+
 Value* Values::last_bytes() {
     Value* last = count_ != 0 ? &values_[count_ - 1] : nullptr;
     return last != nullptr && last->kind == Kind::bytes && last->data + last->size == free_.data()

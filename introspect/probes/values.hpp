@@ -31,6 +31,7 @@ public:
     void put_number(u64 number) { put({orders::Value::number, number, nullptr, 0}); }
     void put_bytes(VirtualReader& memory, Range range, u64 max);
     void put_string(VirtualReader& memory, u64 address, u64 max);
+    void put_text(std::string_view text);
 
     // These change the last value, if that is whole bytes.
     void prepend(VirtualReader& memory, Range range, u64 max);

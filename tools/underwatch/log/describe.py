@@ -47,10 +47,15 @@ def _exit(event: Event) -> str:
 def _exec(event: Event) -> str:
     cut = "..." if event.get("exe_truncated") else ""
     notes = "".join(f" [{flag}]" for flag in ("truncated", "incomplete") if event.get(flag))
+    notes += f" [in {event.compartment}]" if event.get("compartment") else ""
     return (
         f"space {event.space:<5} pid {event.pid} ppid {event.ppid} uid {event.uid} "
         f"{cut}{event.exe}: {shlex.join(event.argv)}{notes}"
     )
+
+
+def _join(event: Event) -> str:
+    return f"space {event.space:<5} pid {event.pid} in {event.compartment}"
 
 
 def _pause(event: Event) -> str:
@@ -120,6 +125,7 @@ _DESCRIBERS: dict[str, Callable[[Event], str]] = {
     "process.start": _start,
     "process.exit": _exit,
     "process.exec": _exec,
+    "compartment.join": _join,
     "pause": _pause,
     "resume": lambda event: f"by {event.cause}, after {event.duration:.3f} s",
     "memory.write": lambda event: f"{counted(event.size, 'byte')} at {event.address}",
