@@ -4,12 +4,13 @@ PACKAGE_DATA += $(DATA)/uw $(DATA)/uw-report.service
 
 UW_FLAGS := -std=gnu11 -D_GNU_SOURCE -I. $(WARNINGS)
 UW_SOURCES := $(wildcard tools/uw/*.c)
+BOX_SOURCES := $(wildcard tools/uw/box/*.c)
 REPORTER_SOURCES := $(filter-out %/uw.c %/mark.c %/hypervisor.c,$(UW_SOURCES))
 TEST_REPORTERS := $(BUILD)/programs/filtered-report $(BUILD)/programs/scripted-report
 
 TEST_PROGRAMS += $(TEST_REPORTERS)
 
-$(BUILD)/uw: $(UW_SOURCES)
+$(BUILD)/uw: $(UW_SOURCES) $(BOX_SOURCES) $(wildcard tools/uw/box/*.h) introspect/compartments/entry.h
 $(TEST_REPORTERS): $(BUILD)/programs/%-report: tests/programs/reporter/%.c $(REPORTER_SOURCES)
 $(BUILD)/programs/filtered-report: tools/uw/hypervisor.c
 $(BUILD)/programs/filtered-report: UW_WRAP := -Wl,--wrap=list_processes
@@ -22,7 +23,7 @@ $(DATA)/uw-report.service: tools/uw/uw-report.service
 	@mkdir -p $(@D)
 	@cp $< $@
 
-$(eval $(call tidy,$(UW_SOURCES) $(wildcard tests/programs/reporter/*.c),$(UW_FLAGS)))
+$(eval $(call tidy,$(UW_SOURCES) $(BOX_SOURCES) $(wildcard tests/programs/reporter/*.c),$(UW_FLAGS)))
 
 # `make uw.exe` builds it for Windows. Each file of tools/uw/windows/ replaces its namesake.
 

@@ -14,7 +14,7 @@ static inline void* reserve(void* items, size_t* capacity, size_t count, size_t 
     *capacity = 2 * count;
     void* larger = *capacity <= SIZE_MAX / item_size ? realloc(items, *capacity * item_size) : NULL;
     if (larger == NULL) {
-        say("no memory is left for the list of processes: free some, and start again");
+        say("no memory is left: free some, and start again");
         exit(STATUS_TRY_AGAIN);
     }
     return larger;

@@ -1,4 +1,5 @@
-// `uw`: hands data from inside the guest to the hypervisor. It needs no privilege.
+// `uw`: hands data from inside the guest to the hypervisor, which needs no privilege, and manages
+// compartments.
 #include "tools/uw/commands.h"
 #include "tools/uw/errors.h"
 
@@ -11,7 +12,8 @@ static const char usage[] =
     "       uw report [OPTIONS]   keep handing the list of processes to Underwatch\n"
     "         --interval SECONDS  the mean time between reports, 0.1 to 5 (default 1)\n"
     "         --background        detach after the first report, and give up root\n"
-    "         --print             only print the list: pid, flags, CPU nanoseconds, name\n";
+    "         --print             only print the list: pid, flags, CPU nanoseconds, name\n"
+    "       uw box ...            run programs in compartments: see uw box --help\n";
 
 static bool asks_for_help(int count, char** words) {
     return count == 1 && (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0);
@@ -20,6 +22,12 @@ static bool asks_for_help(int count, char** words) {
 int main(int argc, char** argv) {
     if (argc >= 3 && strcmp(argv[1], "mark") == 0) {
         return mark_command(argc - 2, argv + 2);
+    }
+    if (argc >= 2 && strcmp(argv[1], "box") == 0) {
+        return box_command(argc - 2, argv + 2);
+    }
+    if (argc >= 2 && strcmp(argv[1], "--confine") == 0) {
+        return confine_command(argc - 2, argv + 2);
     }
     const bool report = argc >= 2 && strcmp(argv[1], "report") == 0;
     if (asks_for_help(argc - 1, argv + 1) || (report && asks_for_help(argc - 2, argv + 2))) {
