@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.table import Table
 
-from tests.bench import analysis_costs, cache_costs, checkpoint_costs, costs
+from tests.bench import analysis_costs, cache_costs, checkpoint_costs, compartment_costs, costs
 from tests.boot.guest import BUILD, COMPILER, machine_with_programs, sh
 
 MIB = 1 << 20
@@ -224,6 +224,39 @@ def measure_tracking(say):
     ]
 
 
+def measure_compartments(say):
+    say("starts of compartments")
+    limits = compartment_costs
+    with machine_with_programs(enable="compartments") as machine:
+        seconds, whole = (limits.seconds_to_start(machine, until) for until in ("inside", "end"))
+        size, running = limits.bytes_for_each(machine)
+    say("a compile in one")
+    with costs.machine_to_measure(native=True, **FOR_COMPILING) as machine:
+        bare = compile_cost(machine, native=True)
+    with costs.machine_to_measure(enable="compartments", **FOR_COMPILING) as machine:
+        outside = compile_cost(machine, native=False)
+        sh(machine, "uw box create a; uw box start a; sync; sleep 60")
+        inside = costs.run_without_idling(
+            machine, f"uw box run a -- {MAKE} {OBJECTS}", native=False
+        )
+    return [
+        Row(
+            "A compartment's start, modelled ms",
+            1000 * seconds,
+            target=1000 * limits.MAX_START_SECONDS,
+        ),
+        Row("The same with its command and its stop", 1000 * whole),
+        Row("Its memory, kB", size / 1000, target=limits.MAX_BYTES / 1000),
+        Row(f"Of {limits.CROWD} at once, those that did not run", limits.CROWD - running, target=0),
+        Row(
+            "Compile inside one, modelled overhead in %",
+            100 * (inside.modelled_ticks / bare.modelled_ticks - 1),
+            target=100 * limits.MAX_OVERHEAD,
+        ),
+        Row("The same outside", 100 * (outside.modelled_ticks / bare.modelled_ticks - 1)),
+    ]
+
+
 def measure_analysis(say):
     say("logs of 1 and 10 million events")
     limits = analysis_costs
@@ -255,6 +288,7 @@ PARTS = {
     "cache": measure_cache,
     "inspection": measure_inspection,
     "checkpoints": measure_checkpoints,
+    "compartments": measure_compartments,
     "analysis": measure_analysis,
 }
 

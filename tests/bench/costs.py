@@ -54,10 +54,10 @@ def kvm_cpuid_ticks(native_machine, leaf=0):
     return int(sh(native_machine, f"modprobe kvm-intel; {PROGRAMS}/kvm-cpuid {leaf}"))
 
 
-def _between_marks(machine, name):
+def _between_marks(machine, name, last="end"):
     catch_up(machine)
     marks = {mark.text: mark for mark in of_type(machine.events, "mark")}
-    begin, end = marks[f"{name} begin"], marks[f"{name} end"]
+    begin, end = marks[f"{name} begin"], marks[f"{name} {last}"]
     return Run(end.tsc - begin.tsc, end.exits - begin.exits)
 
 
@@ -94,10 +94,10 @@ def run_without_idling(machine, command, *, native):
     return Run(int(ticks), 0 if native else _between_marks(machine, "run").exits)
 
 
-def run_between_marks(machine, command):
+def run_between_marks(machine, command, last="end"):
     """Its ticks include any wait for the emulated disk, which moves 1 GB a second."""
     sh(machine, f"{PROGRAMS}/costs run {command}")
-    return _between_marks(machine, "run")
+    return _between_marks(machine, "run", last)
 
 
 def ticks_to_name_an_exec(machine, *, count=1000, spins=0):

@@ -34,3 +34,16 @@ def cpu_flags(machine):
 
 def of_type(events, *types):
     return [event for event in events if event.type in types]
+
+
+def news_from(machine):
+    """Gives the events of a type, or of any, and with these fields, since it was last asked."""
+    last = catch_up(machine)
+
+    def since(type=None, **fields):
+        nonlocal last
+        start, last = last, catch_up(machine)
+        wanted = {**({"type": type} if type else {}), "boot": start.boot, **fields}.items()
+        return [e for e in machine.events if wanted <= e.items() and start.seq < e.seq < last.seq]
+
+    return since

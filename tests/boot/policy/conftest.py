@@ -2,18 +2,15 @@
 
 import pytest
 
-from tests.boot.guest import catch_up, machine_with_programs, sh
+from tests.boot.guest import machine_with_programs, news_from, sh
+from tests.boot.kernels import share_machines
 from tests.boot.policy.modules import build_module
 
 QUICK, FULL = "6.12", "6.1"
 
 
 def pytest_generate_tests(metafunc):
-    if "kernel" in metafunc.fixturenames:
-        marks = {name: [pytest.mark.xdist_group(f"policy-{name}")] for name in (QUICK, FULL)}
-        marks[FULL].append(pytest.mark.full)
-        cases = [pytest.param(name, marks=each) for name, each in marks.items()]
-        metafunc.parametrize("kernel", cases, indirect=True, scope="package")
+    share_machines(metafunc, "policy", quick=QUICK, full=FULL)
 
 
 @pytest.fixture(scope="package")
@@ -40,16 +37,7 @@ def probes(machine):
 
 @pytest.fixture
 def news(machine):
-    """Gives the events of a type, and with these fields, since it was last asked."""
-    last = catch_up(machine)
-
-    def since(type, **fields):
-        nonlocal last
-        start, last = last, catch_up(machine)
-        wanted = {"type": type, "boot": start.boot, **fields}.items()
-        return [e for e in machine.events if wanted <= e.items() and start.seq < e.seq < last.seq]
-
-    return since
+    return news_from(machine)
 
 
 @pytest.fixture

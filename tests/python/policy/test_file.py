@@ -119,3 +119,15 @@ def test_a_machine_checks_both_options_before_it_boots(tmp_path):
     ):
         with pytest.raises(UnderwatchError, match=complaint):
             Machine(**options)
+
+
+def test_compartments_list_programs_or_only_turn_the_service_on(read):
+    assert read('[compartments]\nprograms = ["/bin/a", "/b c"]').compartments.value == (
+        "/bin/a",
+        "/b c",
+    )
+    assert read("[compartments]").compartments.value == ()
+    with pytest.raises(PolicyError, match=r"p\.toml:2: 'viewer' is no path in the guest"):
+        read('[compartments]\nprograms = ["viewer"]')
+    with pytest.raises(PolicyError, match="did you mean `programs`"):
+        read('[compartments]\nprogram = "/bin/a"')

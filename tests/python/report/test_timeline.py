@@ -95,6 +95,17 @@ def test_a_pid_that_is_used_again_is_another_process(read):
     assert f"space {new}, and {new - 1} before the exec" in reader.text(".details")
 
 
+def test_a_process_is_shown_and_found_with_its_compartment(read):
+    boot = Boot()
+    manager = boot.run(5, 1, "manager")
+    boot.add("compartment.join", compartment="<b>web", space=boot.run(6, 5, "server"), pid=6)
+    boot.exit(manager)
+    reader = read(boot)
+    assert reader.tree()[1:] == ["  manager", "    server [in <b>web] <b>web"]
+    reader.search("<b>web")
+    assert len(reader.tree()) == 3
+
+
 def test_a_part_of_a_log_keeps_what_the_rest_tells_of_it(read):
     boot = Boot(ALL.replace("disk,", ""))
     boot.run(2, 1, "daemon", at=1)

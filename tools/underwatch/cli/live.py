@@ -17,6 +17,7 @@ _UNSHOWN = (
     "cache.promote",
     "cache.evict",
     "probe.hold",
+    "compartment.join",
 )
 _STYLES = {
     "process.start": "green",

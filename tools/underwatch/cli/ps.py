@@ -68,7 +68,8 @@ def provenance(rows: list[Row]) -> str:
 
 def table(rows: list[Row]) -> list[str]:
     """A heading, and a line for each row."""
-    cells = [_cells(row) for row in rows]
+    has_compartments = any("compartment" in row for row in rows)
+    cells = [_cells(row, has_compartments) for row in rows]
     headings = list(cells[0])
     lines = [headings, *(list(row.values()) for row in cells)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -81,7 +82,7 @@ def table(rows: list[Row]) -> list[str]:
     ]
 
 
-def _cells(row: Row) -> dict[str, str]:
+def _cells(row: Row, has_compartments: bool) -> dict[str, str]:
     times = {"CPU TIME": _shown(row["cpu_time"], ".3f")}
     if "cpu_percent" in row:
         times["CPU %"] = _shown(row["cpu_percent"], ".1f")
@@ -91,6 +92,7 @@ def _cells(row: Row) -> dict[str, str]:
         **{name.upper(): _shown(row[name]) for name in ("pid", "ppid", "uid", "space")},
         "STATE": _shown(row["state"]) + (" hidden" if row["hidden"] else ""),
         **times,
+        **({"COMPARTMENT": _shown(row.get("compartment"))} if has_compartments else {}),
         "NAME": _shown(row["name"]),
         "COMMAND": printable(_command(row)),
     }

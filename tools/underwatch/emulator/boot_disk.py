@@ -128,6 +128,7 @@ def _gather_root(plan: Plan, layers: list[Path], folder: Path) -> RootTree:
     root = RootTree(folder, layers)
     root.install(data_file("underwatch-agent"), "/sbin/underwatch-agent")
     root.install(data_file("uw"), "/bin/uw")
+    root.link("/bin/uw", "/usr/local/bin/uw")  # Where untrusted programs are sent.
     for source, target in plan.copies:
         root.copy_in(source, target)
     return root

@@ -83,6 +83,9 @@ class RootTree:
         """Package installers do not all keep a data file's permissions."""
         shutil.copyfile(program, self._vacate(PurePosixPath(target))).chmod(0o755)
 
+    def link(self, target: str, path: str) -> None:
+        self._vacate(PurePosixPath(path)).symlink_to(target)
+
     def _copy(self, source: Path, target: PurePosixPath) -> None:
         if source.is_symlink():
             self._vacate(target).symlink_to(source.readlink())

@@ -48,6 +48,7 @@ def exec_program(symbols: Symbols, types: Btf, max_arguments: int, deleted_at: i
     start = program.keep(mm, "mm_struct", "arg_start")
     size = program.difference(program.field(mm, "mm_struct", "arg_end"), start)
     program.put_bytes(start, size, max_arguments)
+    program.put_number(task)
     return program.assemble()
 
 

@@ -120,6 +120,8 @@ class _Join:
         self._earlier = guest.earlier_cpu_times()
         self._hidden = {finding.get("space") for finding in guest.findings()}
         self._counted: set[int] = set()
+        self._has_compartments = "compartments" in guest.order("status")["on"]
+        self._link = kernel.types.offset("task_struct", "tasks")
 
     def rows(self) -> list[Row]:
         rows = [self._row(task) for task in self._tasks]
@@ -158,7 +160,13 @@ class _Join:
             "state": task.state,
             "threads": task.threads,
             **_flags(task.is_kernel_thread, hidden, truncated, isinstance(exe, Truncated)),
+            **(self._compartment(task) if mm and self._has_compartments else {}),
         }
+
+    def _compartment(self, task: Task) -> Row:
+        thing = (task.node - self._link) % ADDRESS_LIMIT
+        name = self._guest.order("compartment_of", thing=thing)["name"]
+        return {"compartment": name} if name else {}
 
     def _times(self, space: Space | None) -> Row:
         if space is None:

@@ -170,7 +170,7 @@ class Client:
             if "probes" in services and not on and any(claim.probes for claim in claims):
                 raise OrderError("a client has probes in the guest: end that one first", "in_use")
             self._owner.services.switch(services, on)
-        if on and {"names", "hidden", "integrity"} & set(services) and self._arms_names:
+        if on and self._owner.services.arms_any(services) and self._arms_names:
             self._owner.services.await_names(check)
 
     def _events(

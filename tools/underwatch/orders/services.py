@@ -28,6 +28,7 @@ SERVICES = {
     "scheduler": False,
     "checkpoints": False,
     "integrity": False,
+    "compartments": False,
 }
 NEEDS = {
     "names": ("processes", "probes"),
@@ -35,7 +36,9 @@ NEEDS = {
     "disk": ("processes",),
     "scheduler": ("processes",),
     "integrity": ("probes",),
+    "compartments": ("processes", "probes"),
 }
+HOOKED = ("integrity", "compartments")  # Each works by a lasting set of probes, of its own name.
 DEFAULT_MAX_ARGUMENTS = 4096
 MAX_ARGUMENTS = 6144
 KERNEL_PATIENCE = 20  # seconds
@@ -95,13 +98,13 @@ class _Boot:
     hidden_is_on: bool = False
     compares_views: bool = False
     has_reporter: bool = False
-    integrity_is_on: bool = False
-    guards_kernel: bool = False
+    wants_hooks: set[str] = field(default_factory=set)
+    has_hooks: set[str] = field(default_factory=set)
     had_reporter: dict[int, bool] = field(default_factory=dict)  # By a checkpoint's depth.
 
     def note(self, services: list[str]) -> None:
         self.names_is_on, self.hidden_is_on = "names" in services, "hidden" in services
-        self.integrity_is_on = "integrity" in services
+        self.wants_hooks = set(HOOKED) & set(services)
 
 
 class _PausedError(UnderwatchError):
@@ -148,28 +151,28 @@ class Services:
         # Those that need others go off first.
         for name in sorted(set(names) & set(status["off" if on else "on"]), key=_needs_none):
             link.order("service", {"name": name, "on": on})
-            if name == "integrity" and not on:
+            if name in HOOKED and not on:
                 from underwatch.probes.probes import group_of
 
                 link.order(
                     "lift_hooks", {"group": group_of(name), "first": 0, "last": (1 << 64) - 1}
                 )
-            boot.guards_kernel &= name != "integrity"
+            boot.has_hooks.discard(name)
             boot.is_armed &= name != "names"
             boot.compares_views &= name not in ("names", "hidden")
         if "names" in names:
             boot.names_is_on, boot.failure = on, None
         if "hidden" in names:
             boot.hidden_is_on = on
-        if "integrity" in names:
-            boot.integrity_is_on = on
+        hooked = set(HOOKED) & set(names)
+        boot.wants_hooks = boot.wants_hooks | hooked if on else boot.wants_hooks - hooked
 
     def prepare(self, check: Check = never) -> UnderwatchError | None:
         """Does what this boot still lacks. Returns the error if the guest is not ready yet."""
         boot = self._boot
         looks = self.wanted is not None and self.owner.link.takes_orders
         enforcer = self.owner.enforcer
-        is_needed = boot.names_is_on or boot.hidden_is_on or boot.integrity_is_on or enforcer.is_due
+        is_needed = boot.names_is_on or boot.hidden_is_on or boot.wants_hooks or enforcer.is_due
         if not (looks or self.wanted or is_needed):
             return None
         with self._preparing.take(check), closing(Client(self.owner, arms_names=False)) as client:
@@ -180,13 +183,17 @@ class Services:
             missing = missing or (self._equip(guest, boot, check) if boot.hidden_is_on else None)
             if not missing and enforcer.is_due:
                 missing = enforcer.arm()
-            if not missing and boot.integrity_is_on and not boot.guards_kernel:
-                missing = self._guard_kernel(guest)
+            for name in sorted(boot.wants_hooks - boot.has_hooks):
+                missing = missing or self._hook(guest, boot, name)
             return missing
+
+    @staticmethod
+    def arms_any(names: list[str]) -> bool:
+        return not {"names", "hidden", *HOOKED}.isdisjoint(names)
 
     def note_integrity(self) -> None:
         """Someone has armed it, and so chosen what it does."""
-        self._boot.guards_kernel = True
+        self._boot.has_hooks.add("integrity")
 
     def await_names(self, check: Check, patience: float = KERNEL_PATIENCE) -> None:
         """Returns once the policy and each service that the host arms work, or are off."""
@@ -238,20 +245,22 @@ class Services:
         boot.is_armed = boot.names_is_on
         return None
 
-    def _guard_kernel(self, guest: LocalGuest) -> UnderwatchError | None:
+    def _hook(self, guest: LocalGuest, boot: _Boot, name: str) -> UnderwatchError | None:
         from underwatch.linux.errors import KernelNotFoundError
+        from underwatch.policy.compartments import arm_compartments
         from underwatch.policy.integrity import arm_integrity
 
         try:
-            arm_integrity(guest, {})
+            arm_integrity(guest, {}) if name == "integrity" else arm_compartments(guest)
         except KernelNotFoundError as error:
             return error
         except LinkError:
             raise
         except UnderwatchError:
             with suppress(UnderwatchError):
-                guest.disable("integrity")  # It must not seem to be on, and report nothing.
+                guest.disable(name)  # It must not seem to be on, and report nothing.
             raise
+        boot.has_hooks.add(name)
         return None
 
     def _equip(self, guest: LocalGuest, boot: _Boot, check: Check) -> UnderwatchError | None:

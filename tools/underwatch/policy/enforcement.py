@@ -8,7 +8,7 @@ from underwatch.errors import UnderwatchError
 from underwatch.guest import AnyPath, Guest
 from underwatch.linux.errors import KernelNotFoundError
 from underwatch.orders.errors import LinkError
-from underwatch.policy import integrity
+from underwatch.policy import compartments, integrity
 from underwatch.policy.file import Policy, read_policy
 from underwatch.policy.paths import NoFileError
 from underwatch.policy.sandbox import Sandbox
@@ -49,7 +49,7 @@ class Enforcement:
         self._sets.close()
 
     def lift(self) -> None:
-        """Ends all of it, and any other guard too if it has one."""
+        """Ends all of it, and any other guard too if it has one. Compartments stay apart."""
         self.close()
         for name in self._names:
             lift(self._guest, name)
@@ -76,6 +76,11 @@ class Enforcement:
         if policy.integrity is not None:
             guest.enable(integrity.NAME)
             integrity.arm_integrity(guest, policy.integrity)
+        if policy.compartments:
+            guest.enable(compartments.NAME)
+            probes = self._probes(compartments.PROGRAMS)
+            with _blaming(policy.compartments.place), probes.replacing():
+                compartments.confine_programs(probes, policy.compartments.value)
         for place, server in policy.shares:
             probes = self._probes(f"share {server.address}:{server.port}")
             with _blaming(place), probes.replacing():

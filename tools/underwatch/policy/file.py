@@ -42,6 +42,8 @@ class Policy:
     sandboxes: list[Placed[Rules]] = field(default_factory=list)
     shares: list[Placed[Server]] = field(default_factory=list)
     debug_info: Path | None = None
+    compartments: Placed[tuple[str, ...]] | None = None
+    """The programs that start in one."""
 
 
 def read_policy(path: AnyPath | None, trace: Iterable[str] = ()) -> Policy:
@@ -51,9 +53,10 @@ def read_policy(path: AnyPath | None, trace: Iterable[str] = ()) -> Policy:
     top, folder = _open(Path(path)), Path(path).absolute().parent
     if (version := top.get("version", int, VERSION)) != VERSION:
         raise top.error("version", f"this release reads version {VERSION}, not {version}: upgrade")
-    top.only("version", "trace", "debug_info", "guard", "integrity", "probe", "sandbox", "share")
+    sections = ("guard", "integrity", "probe", "sandbox", "share", "compartments")
+    top.only("version", "trace", "debug_info", *sections)
     traces = check_traces(trace) + check_traces(top.texts("trace", check_traces))
-    guard, rules = top.table("guard"), top.table("integrity")
+    guard, rules, boxes = top.table("guard"), top.table("integrity"), top.table("compartments")
     policy = Policy(
         list(dict.fromkeys(traces)),
         Placed(guard.place(), _guard(guard)) if guard else None,
@@ -62,6 +65,7 @@ def read_policy(path: AnyPath | None, trace: Iterable[str] = ()) -> Policy:
         [Placed(each.place(), _sandbox(each)) for each in top.tables("sandbox")],
         [Placed(each.place(), _share(each, folder)) for each in top.tables("share")],
         folder / top.get("debug_info", str) if "debug_info" in top else None,
+        Placed(boxes.place("programs"), _compartments(boxes)) if boxes else None,
     )
     if policy == Policy(check_traces(trace), debug_info=policy.debug_info) and "trace" not in top:
         raise top.error("", "the policy asks for nothing: see docs/policy.md")
@@ -112,6 +116,11 @@ def _integrity(section: Section) -> dict[str, str]:
     section.only("action", *integrity.KINDS)
     default = section.choice("action", integrity.ACTIONS, "alert")
     return {kind: section.choice(kind, integrity.ACTIONS, default) for kind in integrity.KINDS}
+
+
+def _compartments(section: Section) -> tuple[str, ...]:
+    section.only("programs")
+    return section.texts("programs", check_path)
 
 
 def _probe(section: Section) -> dict[str, Any]:

@@ -69,6 +69,20 @@ def _ip(compiler: Compiler, to: Variable, field: ast.expr) -> str:
     return put_term(compiler, Term(term.type, "memory", term.offset, format="i"))
 
 
+def _compartment(compiler: Compiler, to: Variable, thing: ast.expr) -> str:
+    """The service puts the name out, unless it is off or the thing is missing."""
+    program, is_missing, done = compiler.program, Label(), Label()
+    compiler.load(
+        compiler.expand(f'consult("put_name", consult("owner", {ast.unparse(thing)}))', to), to
+    )
+    program.emit("skip_if_missing", to, to, is_missing)
+    program.skip(done)
+    program.place(is_missing)
+    program.put_number(to)
+    program.place(done)
+    return "s"
+
+
 def _path(compiler: Compiler, to: Variable, file: ast.expr, child: ast.expr | None = None) -> str:
     """Of a file or a `struct path`, or of a dentry in that folder, or of a dentry alone."""
     program, term = compiler.program, compiler.term(file, to)
@@ -105,4 +119,10 @@ def _prepend_within_file_system(
     program.place(done)
 
 
-_FETCHES: dict[str, Callable[..., str]] = {"path": _path, "bytes": _bytes, "code": _code, "ip": _ip}
+_FETCHES: dict[str, Callable[..., str]] = {
+    "path": _path,
+    "bytes": _bytes,
+    "code": _code,
+    "ip": _ip,
+    "compartment": _compartment,
+}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from underwatch.linux.symbols import KERNEL_MAP
+from underwatch.orders.table import enumeration
 from underwatch.probes.c_types import UNSIGNED, CType
 from underwatch.probes.errors import ProbeError, suggest
 from underwatch.probes.terms import Term, constant
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from underwatch.probes.compiler import Compiler
 
 FOLDER_DEPTH = 32
-SHOWN_ONLY = ("path", "bytes", "code", "ip")
+SHOWN_ONLY = ("path", "bytes", "code", "ip", "compartment")
 _TREE_DEPTH = 20  # Of the kernel's red-black tree of modules' parts, which then holds a thousand.
 _TABLE_METHODS = {"add": "note", "remove": "forget"}
 
@@ -205,6 +206,21 @@ def _module_at(compiler: "Compiler", to: Variable, address: ast.expr) -> Term:
     return Term(compiler.types.parse("struct module *"))
 
 
+def _consult(
+    compiler: "Compiler", to: Variable, query: ast.expr, a: ast.expr, b: ast.expr | None = None
+) -> Term:
+    if (name := _literal(query)) not in (known := enumeration("query")):
+        raise ProbeError(f"there is no query `{name}`: {suggest(name, known)}")
+    if compiler.scope.registers is not None:
+        raise ProbeError("only the hypervisor consults a service: do so in the probe's condition")
+    compiler.value(a, to)
+    second = compiler.above(to) if b else compiler.program.zero
+    if b:
+        compiler.value(b, second)
+    compiler.program.emit("consult", to, second, known.index(name))
+    return Term(UNSIGNED)
+
+
 _FUNCTIONS: dict[str, Callable[..., Term]] = {
     "cast": _cast,
     "at": _at,
@@ -221,4 +237,5 @@ _FUNCTIONS: dict[str, Callable[..., Term]] = {
     "port": _port,
     "within": _within,
     "module_at": _module_at,
+    "consult": _consult,
 }

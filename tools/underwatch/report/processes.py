@@ -13,7 +13,7 @@ _MOST_WORDS = 512
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
 _COLUMNS = (
     *("space", "fork", "parent", "pid", "ppid", "uid", "born", "died", "cpu_time", "disk"),
-    *("name", "exe", "command", "tags"),
+    *("name", "exe", "command", "tags", "compartment"),
 )
 
 
@@ -28,6 +28,7 @@ def processes(boot: Source, share: limits.Share) -> Row:
     ]
     _add_commands(boot, groups, share.command_bytes)
     _add_disk_use(boot, programs)
+    _add_compartments(boot, programs)
     for space, program in programs.items():
         suspect = choice.suspects.get(space)
         if suspect and program["exec"] is None:
@@ -89,6 +90,15 @@ def _quoted(word: str) -> str:
     if _PLAIN_WORD.fullmatch(word):
         return word
     return '"' + word.replace('"', r"\"") + '"' if "'" in word else f"'{word}'"
+
+
+def _add_compartments(boot: Source, programs: dict[int, Row]) -> None:
+    for row in boot.stream(
+        f"""select space, arg_max(compartment, position) as name from compartment_join
+        where {EVER} and space in {ASKED} group by space""",
+        asked=json.dumps(list(programs)),
+    ):
+        programs[row["space"]]["compartment"] = shown(row["name"], limits.NAME)
 
 
 def _add_disk_use(boot: Source, programs: dict[int, Row]) -> None:

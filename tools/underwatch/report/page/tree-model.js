@@ -8,10 +8,12 @@ const TAG_WORDS = [
   ["replaces", "same pid", "plain"],
 ];
 
-const processTags = ({ tags }) =>
-  TAG_WORDS.filter(([tag]) => tags.has(tag)).map(([, word, colour]) =>
+const processTags = ({ tags, compartment }) => [
+  ...TAG_WORDS.filter(([tag]) => tags.has(tag)).map(([, word, colour]) =>
     el(`span.tag.${colour}`, word),
-  );
+  ),
+  compartment && el("span.tag.plain", "in ", guestText(compartment)),
+];
 
 function lifetime({ born, died, since, until }) {
   return born != null && died != null
@@ -30,7 +32,9 @@ function newProcess(columns, row) {
   process.until = process.died ?? blind?.since ?? state.boot.stop;
   process.label = process.command || process.exe || process.name || `space ${process.space}`;
   process.isNamed = process.tags.has("hidden") || process.tags.has("alert");
-  process.text = [process.label, process.exe, process.name, process.pid].join("\n").toLowerCase();
+  process.text = [process.label, process.exe, process.name, process.pid, process.compartment]
+    .join("\n")
+    .toLowerCase();
   process.children = [];
   return process;
 }

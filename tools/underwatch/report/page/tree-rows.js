@@ -10,6 +10,7 @@ function processDetails(process) {
     ["pid", process.pid],
     ["ppid", process.ppid],
     ["uid", process.uid],
+    ["compartment", process.compartment && guestText(process.compartment)],
     [
       "space",
       process.fork == null
