@@ -198,7 +198,8 @@ void Cpu::tick() {
         hypervisor_.keep_house();
         orders_due_ = hypervisor_.boot.orders != 0 ? 0 : never;
     }
-    if (vcpu_.activity() == Vcpu::Activity::running) {
+    // In the midst of a rollback, a waiting CPU's registers do not belong with the memory.
+    if (vcpu_.activity() == Vcpu::Activity::running && !is_waiting_) {
         for (Service* service : hypervisor_.services) {
             service->sample(*this);
         }

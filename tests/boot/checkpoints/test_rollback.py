@@ -62,6 +62,22 @@ def test_they_do_on_any_machine(tmp_path, cpus, options):
     rig.check_file_system(image)
 
 
+def test_a_long_rollback_takes_no_running_process_for_a_new_one(machine):
+    """It lasts for more than a tick of the hypervisor, which would sample each CPU."""
+    start = catch_up(machine)
+    for _ in range(2):
+        machine.pause()
+        with machine.checkpoint() as checkpoint:
+            before = rig.spaces(machine)
+            machine.resume()
+            sh(machine, "pages allocate - 96 1; witness vectors & witness vectors & sleep 0.1")
+            machine.pause()
+            checkpoint.rollback()
+            assert rig.spaces(machine) == before
+        machine.resume()
+    assert [alert for alert in rig.alerts(machine) if alert.seq > start.seq] == []
+
+
 def pool_after_rollback(machine):
     with machine.paused():
         machine.rollback()

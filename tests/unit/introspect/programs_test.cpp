@@ -189,7 +189,7 @@ TEST_F(ProgramTest, AnyValidProgramFinishesARoundThatFitsTheAnswer) {
                            random()}[random() % 4];
             n = operation == get_register || operation == skip_if_equal ||
                         operation == skip_unless_equal || operation == skip_if_below ||
-                        operation == skip_if_missing
+                        operation == skip_if_missing || operation == consult
                     ? n % 3
                     : n;
         }
