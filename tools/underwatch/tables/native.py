@@ -72,7 +72,10 @@ def is_native(event_type: EventType) -> bool:
         not event_type.is_alert
         and len(fields) <= _MAX_FIELDS
         and all(field["kind"] in _KINDS for field in fields)
-        and not any(field["optional"] and _KINDS[field["kind"]] for field in fields)
+        and not any(
+            field["optional"] and _KINDS[field["kind"]] and field["kind"] != "text"
+            for field in fields
+        )
     )
 
 
@@ -128,6 +131,8 @@ class Store:
 
     def _text_array(self, field: dict[str, Any], present: Any, *buffers: pa.Buffer) -> pa.Array:
         text, strings, lists = buffers
+        if field["optional"]:
+            present = present & (np.diff(np.frombuffer(strings, np.int32, self.rows + 1)) != 0)
         validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
         if field["kind"] != "strings":
             return pa.Array.from_buffers(columns.TEXT, self.rows, [validity, strings, text])
