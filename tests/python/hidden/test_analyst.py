@@ -27,11 +27,12 @@ class Guest:
         self.analyst = Analyst()
         self.number = 0
 
-    def census(self, difference, uses=()):
+    def census(self, difference, uses=(), spinners=()):
         """Each use is a space, its CPU time, its user time and the time reported for it."""
         self.number += 1
         ran = [
-            {"space": space, "cpu_time": time, "user_samples": self.sightings(user), "spin_time": 0}
+            {"space": space, "cpu_time": time, "user_samples": self.sightings(user)}
+            | {"spin_time": time * (space in spinners)}
             for space, time, user, _ in uses
             if time
         ]
@@ -195,3 +196,13 @@ def test_a_list_with_a_lost_part_is_withheld_until_a_whole_one_comes():
         (each.number, [row["pid"] for row in each.processes]) for each in read_reports(events)
     ]
     assert reports == [(2, [1, 2]), (3, [2, 3]), (5, [6]), (6, [6])]
+
+
+@pytest.mark.parametrize("quiet", [900, 920, 940])
+def test_a_process_that_wakes_late_is_named_soon_after_it_spins(guest, quiet):
+    assert named(guest.run(quiet, lambda: 1, lambda: [guest.busy(1)])) == []
+    woken = []
+    for _ in range(10):
+        time = guest.random.uniform(0.05, 0.3)
+        woken += guest.census(1, [guest.busy(1), (2, time, time, 0)], spinners=[2])
+    assert named(woken) == [2]

@@ -11,6 +11,7 @@ MAX_SAMPLES = 1000  # For one regression, and for one round of inflation.
 MAX_ROUNDS = 4
 _FITS_BEFORE_INFLATION = 4
 _LEAST_BETWEEN_FITS = 5
+_FRESH_CENSUSES = 30  # For so long after a space first spins, the fits come as often as they may.
 _TASK_FIELDS = ("pid", "ppid", "uid", "name", "exe")
 
 
@@ -85,6 +86,8 @@ class _Case:
     def _begin_search(self) -> None:
         self._next_fit = self._failed_fits = 0
         self._inflating_since: int | None = None
+        self._have_spun: set[int] = set()
+        self._fresh_until = 0
 
     @property
     def inflation_round(self) -> int | None:
@@ -115,6 +118,7 @@ class _Case:
                 for space, finding in self.identified.items()
                 if "missing_from" in finding
             }
+        self._hurry_for_new_spins(census)
         if self._unexplained() > 0 and census.number >= self._next_fit:
             findings += self._regress(census)
         if self._unexplained() <= 0:
@@ -143,11 +147,20 @@ class _Case:
 
     def forget(self, space: int) -> None:
         self._living.discard(space)
+        self._have_spun.discard(space)
         self._release(space)
 
     def _release(self, space: int) -> None:
         if (finding := self.identified.pop(space, None)) and _is_unreported(finding):
             self._detector.discount()
+
+    def _hurry_for_new_spins(self, census: Event) -> None:
+        """A process that seldom wakes gives all its evidence at once."""
+        if new := {row["space"] for row in census.ran if row["spin_time"]} - self._have_spun:
+            self._have_spun |= new
+            self._fresh_until = census.number + _FRESH_CENSUSES
+        if census.number <= self._fresh_until:
+            self._next_fit = min(self._next_fit, census.number + _LEAST_BETWEEN_FITS)
 
     def _unexplained(self) -> int:
         return self._detector.hidden - sum(map(_is_unreported, self.identified.values()))
