@@ -105,6 +105,7 @@ Outcome Timeline::prepare_interval(Checkpoint& checkpoint) {
     checkpoint.has_network = wanted_.network && (depth() == 0 || newest().has_network);
     checkpoint.withheld = masters.withheld | before;
     hypervisor_.pci_guard.withhold_bus(checkpoint.withheld);
+    hypervisor_.network.is_withheld = !checkpoint.has_network;
     const Locked locked(hypervisor_.disks.lock);
     overlay.push();
     return Outcome::done;

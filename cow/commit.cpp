@@ -73,6 +73,7 @@ bool Timeline::end_checkpoint() {
         service->forget(depth());
     }
     hypervisor_.pci_guard.withhold_bus(depth() != 0 ? newest().withheld : PciGuard::Set{});
+    hypervisor_.network.is_withheld = depth() != 0 && !newest().has_network;
     if (is_reset_owed_) {
         impasse_ = Impasse::reset;
     } else {

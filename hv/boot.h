@@ -12,6 +12,7 @@
 #define UW_MAX_ANNEXES 8
 #define UW_MAX_EXEMPT 4
 #define UW_MAX_IO_APICS 16
+#define UW_LINK_KEY_SIZE 32
 
 // Neither EDK II nor a C library is common to both sides, so the compiler's own types serve.
 typedef __UINT8_TYPE__ UwU8;
@@ -47,6 +48,17 @@ typedef struct {
     UwU8 on_pci;
 } UwUart;
 
+// The network card that the hypervisor takes. Addresses are plain numbers.
+typedef struct {
+    UwRange registers; // They have no size if it takes none.
+    UwU32 function;
+    UwU32 address; // 0 for DHCP.
+    UwU32 mask;
+    UwU32 gateway;
+    UwU16 link_port; // 0 if the link is the UART's.
+    UwU8 key[UW_LINK_KEY_SIZE];
+} UwNetwork;
+
 // Where a disk is plugged in.
 typedef struct {
     UwU32 function; // Its PCI controller: bus << 16 | device << 11 | function << 8.
@@ -81,7 +93,8 @@ typedef struct {
     UwPartition exempt[UW_MAX_EXEMPT];
     UwPartition transient;
 
-    UwUart uart_port; // The loader has tested and programmed it.
+    UwNetwork network;
+    UwUart uart_port; // The loader has tested and programmed it. All zeros if it is not the link.
     UwU32 baud;
     UwU32 services;    // Bit N turns on `service_name(N)`.
     UwU32 panic_after; // Seconds; 0 for never.

@@ -60,6 +60,7 @@ u64 Hypervisor::memory_needed(const UwBootInfo& boot) {
                         pages_for(backend().shared_size(boot.cpus)) +
                         disk::Controllers::pages_needed() + Ecam::pages_needed(boot.acpi_root) +
                         iommu::Iommu::pages_needed(boot) +
+                        net::Network::pages_needed(boot.network) +
                         Services::pages_needed(Services::at_boot(boot), ram_size(boot));
 
     const u64 addresses = bit(std::min(x86::physical_address_bits(), PageTable::address_bits));
@@ -94,9 +95,9 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
                                      {annexes.begin(), annexes.end()}},
       host_space(pool, *pool.make<x86::Table>()),
       doorbells(pool.make_array<Doorbell>(boot.cpus), send_nmi),
-      uart(boot.uart_port, boot.baud, clock),
-      reporter(uart, clock, doorbells, pool.take_pages(log_pages), boot.boot_id,
-               boot.lossless != 0),
+      uart(boot.uart_port, boot.baud, clock), network(boot.network, clock),
+      ethernet(network, clock), reporter(link(), clock, doorbells, pool.take_pages(log_pages),
+                                         boot.boot_id, boot.lossless != 0),
       watches(pool, *pool.make<x86::Table>(), backend().second_level(), doorbells,
               x86::physical_address_bits(), Msrs::hardware_mtrrs()),
       memory(map, watches), self_guard(reporter),
@@ -108,7 +109,7 @@ Hypervisor::Hypervisor(const UwBootInfo& info, Range pool_memory)
       pci_guard(reporter, controllers, map, uart.ports()), ecam(pci_guard),
       iommu(boot, map, pci_guard, reporter), timers(boot.timers),
       pause(doorbells, timers, reporter, clock), cpus(pool.make_array<Cpu*>(boot.cpus)),
-      dispatcher(uart, reporter, clock, *this, boot.boot_id), machine_orders_(*this),
+      dispatcher(link(), reporter, clock, *this, boot.boot_id), machine_orders_(*this),
       cpu_orders_(*this), memory_orders_(memory, reporter) {}
 
 bool Hypervisor::prepare() {
@@ -126,8 +127,10 @@ bool Hypervisor::prepare() {
         pci_guard.hide(boot.uart_port.function);
     }
     pci_guard.pin_mediated(disks);
-    if (!ecam.prepare(boot.acpi_root, host_space, mmio) ||
-        !iommu.prepare(pool, host_space, mmio, controllers.dma_area())) {
+    if (!network.prepare(pool, mmio, pci_guard) ||
+        !ecam.prepare(boot.acpi_root, host_space, mmio) ||
+        !iommu.prepare(pool, host_space, mmio, controllers.dma_area(),
+                       {network.function(), network.dma_area()})) {
         return false;
     }
     for (PortDevice* device :
@@ -194,6 +197,9 @@ void Hypervisor::report_boot() {
 void Hypervisor::keep_house() {
     reporter.adopt_link(boot_cpu);
     iommu.report_faults();
+    if (network.exists()) {
+        network.keep_house(reporter);
+    }
     disks.look(); // The CPU that was to do so may have been stopped.
     if (const auto warning = disks.take_warning(map.ram.back().end()); !warning.empty()) {
         reporter.alert(boot_cpu, AlertKind::unsupported, warning);

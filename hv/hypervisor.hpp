@@ -14,6 +14,7 @@
 #include "hv/emulate/hypercalls.hpp"
 #include "hv/emulate/microcode.hpp"
 #include "hv/iommu/iommu.hpp"
+#include "hv/net/ethernet_link.hpp"
 #include "hv/orders/cpu_orders.hpp"
 #include "hv/orders/dispatcher.hpp"
 #include "hv/orders/machine_orders.hpp"
@@ -65,6 +66,8 @@ public:
     HostSpace host_space;
     Doorbells doorbells;
     Uart uart;
+    net::Network network;
+    net::EthernetLink ethernet;
     Reporter reporter;
     PageWatches watches;
     GuestMemory memory;
@@ -90,6 +93,7 @@ public:
 private:
     Hypervisor(const UwBootInfo& info, Range pool_memory);
 
+    Link& link() { return boot.network.link_port != 0 ? static_cast<Link&>(ethernet) : uart; }
     bool prepare();
     bool add_cpu(CpuId id);
     void report_boot();

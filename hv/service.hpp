@@ -80,6 +80,10 @@ public:
     // With `track_faults`. True keeps the fault from being delivered.
     virtual bool take_fault(Cpu&, const exits::Fault&) { return false; }
 
+    // For the one service that uses `use_fence`: what may run, of which this address is a part.
+    // With nothing, the guest goes on as it now stands.
+    virtual Range admit(Cpu&, Physical) { return {}; }
+
     // For the one service that uses `guard_controls`.
     virtual void take_control_write(Cpu&, const exits::ControlWrite&) {}
 

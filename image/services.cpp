@@ -9,6 +9,7 @@
 #include "introspect/probes/service.hpp"
 #include "introspect/processes/service.hpp"
 #include "introspect/scheduler/service.hpp"
+#include "introspect/trust/service.hpp"
 
 namespace uw {
 namespace {
@@ -23,6 +24,7 @@ constinit cache::CacheService cache_service{process_service};
 constinit scheduler::SchedulerService scheduler_service{process_service};
 constinit cow::CheckpointService checkpoint_service;
 constinit integrity::IntegrityService integrity_service{probe_service};
+constinit trust::TrustService trust_service{process_service, probe_service};
 
 constexpr auto services = std::to_array<Service*>({
     &process_service,
@@ -35,6 +37,7 @@ constexpr auto services = std::to_array<Service*>({
     &checkpoint_service,
     &integrity_service,
     &compartment_service,
+    &trust_service,
 });
 
 } // namespace

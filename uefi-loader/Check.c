@@ -121,9 +121,16 @@ EFI_STATUS CheckMachine(IN CONST IMAGE* Image, IN OUT SETTINGS* Settings, IN REF
     mInfo.uart_port = Port.Uart;
     Say("check: version %a; this changes nothing", gVersion);
     Judge("settings", BadSettings, HasSealedSettings() ? "sealed in the image" : "from the file");
-    Judge("port", NoLink,
-          Refuse("%a at %u baud, of at most %u", NameUart(&Port.Uart), Settings->Baud,
-                 Port.Clock / CLOCKS_PER_BIT));
+    if (!Settings->LinkIsEthernet) {
+        Judge("port", NoLink,
+              Refuse("%a at %u baud, of at most %u", NameUart(&Port.Uart), Settings->Baud,
+                     Port.Clock / CLOCKS_PER_BIT));
+    }
+    if (Settings->HasNetwork) {
+        CONST REFUSAL NoNetwork = DescribeNetwork(Settings, &mInfo.network);
+        ZeroMem(mInfo.network.key, sizeof mInfo.network.key);
+        Judge("network", NoNetwork, NameCard(mInfo.network.function));
+    }
     ListDescribedPorts();
     CheckHardware(Image, Settings);
     Judge("partitions", DescribePartitions(Settings, &mInfo), "all that the settings name are fit");

@@ -59,6 +59,9 @@ STATIC REFUSAL RefuseAbsent(IN CONST UwUart* Uart) {
 
 REFUSAL OpenLink(IN CONST SETTINGS* Settings, OUT PORT* Port) {
     *Port = (PORT){0};
+    if (Settings->LinkIsEthernet) {
+        return NULL;
+    }
     CONST REFUSAL Refusal = FindPort(Settings, Port);
     if (Refusal != NULL) {
         return Refusal;

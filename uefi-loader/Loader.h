@@ -189,6 +189,16 @@ BOOLEAN IsCheckInOptions(VOID);
 EFI_STATUS CheckMachine(IN CONST IMAGE* Image, IN OUT SETTINGS* Settings, IN REFUSAL BadSettings);
 
 //
+// Network.c
+//
+
+/// Finds the card and the key, and changes nothing.
+REFUSAL DescribeNetwork(IN CONST SETTINGS* Settings, OUT UwNetwork* Network);
+
+/// Stops the firmware's driver for it, if there is a card.
+VOID TakeNetworkCard(IN CONST UwNetwork* Network);
+
+//
 // Cpus.c
 //
 

@@ -33,6 +33,7 @@ STATIC REFUSAL Virtualize(VOID) {
     }
     mInfo.reserved.start = Resident.Base;
 
+    TakeNetworkCard(&mInfo.network);
     Refusal = Resident.Call->prepare(&mInfo);
     if (Refusal == NULL) {
         Say("version %a, watching %u CPU%a", gVersion, mInfo.cpus, mInfo.cpus == 1 ? "" : "s");
@@ -109,6 +110,8 @@ EFI_STATUS EFIAPI UefiMain(IN EFI_HANDLE ImageHandle, IN EFI_SYSTEM_TABLE* Syste
         }
         Refusal = StartHypervisor(&Image, Refusal, &Next);
     }
+    ZeroMem(mSettings.Network.key, sizeof mSettings.Network.key); // The guest gets this memory.
+    ZeroMem(mInfo.network.key, sizeof mInfo.network.key);
     if (Refusal != NULL) {
         Say("error: %a", Refusal);
         if (!mSettings.BootOnFailure) {

@@ -1,23 +1,7 @@
 /** @file
   Serial ports on PCI. A card's class says that it has a 16550, but not where in its BARs.
 **/
-#include "Loader.h"
-
-#include <IndustryStandard/Acpi.h>
-#include <IndustryStandard/Pci.h>
-#include <Protocol/PciIo.h>
-
-typedef struct {
-    EFI_PCI_IO_PROTOCOL* Pci;
-    UINT32 Function;
-    PCI_DEVICE_INDEPENDENT_REGION Header;
-} CARD;
-
-typedef struct {
-    UINT64 Start;
-    UINT64 Size; ///< 0 if the BAR is not in use.
-    BOOLEAN InMemory;
-} BAR;
+#include "Pci.h"
 
 typedef struct {
     UINT16 Vendor; ///< 0 for any.
@@ -35,45 +19,6 @@ STATIC CONST LAYOUT mLayouts[] = {
     {0, TRUE, 1, 0, UART_REGISTERS},
     {0, TRUE, sizeof(UINT32), 0, UART_REGISTERS * sizeof(UINT32)},
 };
-
-/// Steps through the functions of the first PCI segment. Position starts at 0.
-STATIC BOOLEAN NextCard(IN OUT UINTN* Position, OUT CARD* Card) {
-    EFI_HANDLE* Handles = NULL;
-    UINTN Count = 0;
-    if (EFI_ERROR(
-            gBS->LocateHandleBuffer(ByProtocol, &gEfiPciIoProtocolGuid, NULL, &Count, &Handles))) {
-        return FALSE;
-    }
-    BOOLEAN Found = FALSE;
-    while (!Found && *Position < Count) {
-        UINTN Segment = 0;
-        UINTN Bus = 0;
-        UINTN Device = 0;
-        UINTN Function = 0;
-        gBS->HandleProtocol(Handles[(*Position)++], &gEfiPciIoProtocolGuid, (VOID**)&Card->Pci);
-        Found =
-            !EFI_ERROR(Card->Pci->GetLocation(Card->Pci, &Segment, &Bus, &Device, &Function)) &&
-            Segment == 0 &&
-            !EFI_ERROR(Card->Pci->Pci.Read(Card->Pci, EfiPciIoWidthUint32, 0,
-                                           sizeof Card->Header / sizeof(UINT32), &Card->Header));
-        Card->Function = PCI_FUNCTION(Bus, Device, Function);
-    }
-    FreePool(Handles);
-    return Found;
-}
-
-STATIC BAR BarOf(IN CONST CARD* Card, IN UINT8 Index) {
-    EFI_ACPI_ADDRESS_SPACE_DESCRIPTOR* Space = NULL;
-    BAR Bar = {0};
-    if (!EFI_ERROR(Card->Pci->GetBarAttributes(Card->Pci, Index, NULL, (VOID**)&Space))) {
-        if (Space->Desc == ACPI_ADDRESS_SPACE_DESCRIPTOR && Space->AddrRangeMin != 0) {
-            Bar = (BAR){Space->AddrRangeMin, Space->AddrLen,
-                        Space->ResType == ACPI_ADDRESS_SPACE_TYPE_MEM};
-        }
-        FreePool(Space);
-    }
-    return Bar;
-}
 
 /// The firmware also opens the bridges on the way.
 STATIC VOID Enable(IN CONST CARD* Card, IN BOOLEAN InMemory) {

@@ -1,6 +1,6 @@
 #include "Settings.h"
 
-#include "SettingsText.h"
+#include "SettingsNetwork.h"
 
 #define MAX_LINE_LENGTH (MAX_OPTIONS_LENGTH + 256)
 #define MAX_POOL_MIB SIZE_4MB
@@ -11,6 +11,7 @@
 #define LOWEST_PORT 0x100 // Below lie the board's own devices, which probing would upset.
 #define MAX_CARD_PORTS 16
 #define CLOCK_NOT_SET 1
+#define USUAL_LINK_PORT 7577
 
 STATIC CONST UINT16 mComPorts[] = {0x3f8, 0x2f8, 0x3e8, 0x2e8};
 
@@ -106,7 +107,7 @@ STATIC BOOLEAN TakeField(IN OUT TEXT* Text, IN CHAR16 End, IN UINT64 Most, OUT U
 }
 
 /// As lspci prints it, with or without the first domain.
-STATIC BOOLEAN ParseCard(IN TEXT Value, OUT SETTINGS* Settings) {
+STATIC BOOLEAN ParseFunction(IN TEXT Value, OUT UINT32* Address) {
     enum { LAST_DEVICE = 31, LAST_FUNCTION = 7 };
     UINT64 Bus = 0;
     UINT64 Device = 0;
@@ -117,8 +118,7 @@ STATIC BOOLEAN ParseCard(IN TEXT Value, OUT SETTINGS* Settings) {
         !ParseDigits(Value, 16, LAST_FUNCTION, &Function)) {
         return FALSE;
     }
-    Settings->PortKind = PortOfCard;
-    Settings->PortFunction = PCI_FUNCTION(Bus, Device, Function);
+    *Address = PCI_FUNCTION(Bus, Device, Function);
     return TRUE;
 }
 
@@ -152,7 +152,9 @@ STATIC BOOLEAN ParsePort(IN TEXT Value, IN TARGET Target) {
         return ParseMapped(Value, sizeof(UINT32), Target.Settings);
     }
     if (IndexOf(Value, ':') < Value.Length) {
-        return ParseCard(Value, Target.Settings);
+        CONST BOOLEAN IsCard = ParseFunction(Value, &Target.Settings->PortFunction);
+        Target.Settings->PortKind = IsCard ? PortOfCard : Target.Settings->PortKind;
+        return IsCard;
     }
 
     UINT32 Number = 0;
@@ -300,6 +302,40 @@ STATIC BOOLEAN ParseOsMicrocode(IN TEXT Value, IN TARGET Target) {
     return ParseSwitch(Value, &Target.Settings->OsMicrocode);
 }
 
+STATIC BOOLEAN ParseNetwork(IN TEXT Value, IN TARGET Target) {
+    Target.Settings->HasNetwork =
+        Spells(Value, "dhcp") || ParseOwnAddress(Value, &Target.Settings->Network);
+    return Target.Settings->HasNetwork || Spells(Value, "none");
+}
+
+STATIC BOOLEAN ParseGateway(IN TEXT Value, IN TARGET Target) {
+    return Spells(Value, "none") || ParseAddress(Value, &Target.Settings->Network.gateway);
+}
+
+STATIC BOOLEAN ParseNetworkCard(IN TEXT Value, IN TARGET Target) {
+    Target.Settings->NamesCard = ParseFunction(Value, &Target.Settings->Network.function);
+    return Target.Settings->NamesCard || Spells(Value, "auto");
+}
+
+STATIC BOOLEAN ParseLink(IN TEXT Value, IN TARGET Target) {
+    Target.Settings->LinkIsEthernet = Spells(Value, "ethernet");
+    return Target.Settings->LinkIsEthernet || Spells(Value, "serial");
+}
+
+STATIC BOOLEAN ParseLinkPort(IN TEXT Value, IN TARGET Target) {
+    UINT32 Port = 0;
+    CONST BOOLEAN IsPort = ParseNumber(Value, 1, MAX_UINT16, &Port);
+    Target.Settings->Network.link_port = IsPort ? (UINT16)Port : USUAL_LINK_PORT;
+    return IsPort;
+}
+
+STATIC BOOLEAN ParseLinkKey(IN TEXT Value, IN TARGET Target) {
+    Target.Settings->KeyKind = Spells(Value, "firmware")                       ? KeyInFirmware
+                               : ParseKey(Value, Target.Settings->Network.key) ? KeyGiven
+                                                                               : KeyMissing;
+    return Target.Settings->KeyKind != KeyMissing;
+}
+
 STATIC CONST struct {
     CONST CHAR8* Name;
     PARSER Parse;
@@ -309,9 +345,16 @@ STATIC CONST struct {
     {"card_port", ParseCardPort, "give the number of the card's port, from 1 to 16"},
     {"check", ParseCheck, "write yes or no"},
     {"exempt", ParseExempt, "list up to 4 GPT partitions by their PARTUUID, or write none"},
+    {"gateway", ParseGateway, "give an IPv4 address such as 192.168.1.1, or write none"},
     {"inflation", ParseInflation, "write yes or no"},
+    {"link", ParseLink, "write serial or ethernet"},
+    {"link_key", ParseLinkKey,
+     "write firmware, or the 64 digits that `openssl rand -hex 32` prints"},
+    {"link_port", ParseLinkPort, "give a TCP port, from 1 to 65535"},
     {"lossless", ParseLossless, "write yes or no"},
     {"machine", ParseMachine, "give a name of at most 64 ASCII characters"},
+    {"network", ParseNetwork, "write none, dhcp, or an address such as 192.168.1.20/24"},
+    {"network_card", ParseNetworkCard, "write auto, or a place such as pci:03:00.0"},
     {"next", ParseNext, "write auto, or a path such as \\EFI\\debian\\shimx64.efi"},
     {"next_options", ParseNextOptions,
      "give at most 2047 characters of UTF-8 or UTF-16, with no control codes or emoji"},
@@ -371,6 +414,10 @@ STATIC CONST CHAR8* ParseLine(IN TEXT Line, IN TARGET Target, IN OUT UINT32* See
 STATIC VOID Describe(OUT SETTINGS_ERROR* Error, IN UINT32 Number, IN TEXT Line,
                      IN CONST CHAR8* Problem) {
     *Error = (SETTINGS_ERROR){.Line = Number, .Problem = Problem};
+    TEXT Secret = Line;
+    if (TakePrefix(&Secret, "link_key")) {
+        Line.Length -= Secret.Length; // Whatever is wrong with it, most of the key is there.
+    }
     for (UINTN Index = 0; Index < MIN(Line.Length, sizeof Error->Text - 1); Index++) {
         CONST CHAR16 Character = IsBlank(Line.Start[Index]) ? ' ' : Line.Start[Index];
         Error->Text[Index] = (CHAR8)(Character >= ' ' && Character <= '~' ? Character : '?');
@@ -395,6 +442,7 @@ BOOLEAN ParseSettings(IN CONST VOID* Data, IN UINTN Size, IN CONST CHAR8* CONST*
                            .CardPort = 1,
                            .UartClock = CLOCK_NOT_SET,
                            .Inflation = TRUE,
+                           .Network.link_port = USUAL_LINK_PORT,
                            .Services = ServiceBit(DefaultService, Services)};
 
     TEXT_READER Reader;
@@ -432,5 +480,6 @@ BOOLEAN ParseSettings(IN CONST VOID* Data, IN UINTN Size, IN CONST CHAR8* CONST*
     if (Settings->Next[0] == '\0' && !Settings->FindNext && Error->Problem == NULL) {
         Error->Problem = "`next` is missing: name the operating system's loader";
     }
+    Error->Problem = Error->Problem != NULL ? Error->Problem : CheckNetworkSettings(Settings);
     return Error->Problem == NULL;
 }

@@ -31,6 +31,8 @@ typedef enum {
     PortOfDbg2,
 } PORT_KIND;
 
+typedef enum { KeyMissing, KeyGiven, KeyInFirmware } KEY_KIND;
+
 typedef struct {
     CHAR16 Next[MAX_PATH_LENGTH + 1];
     BOOLEAN FindNext; ///< `next = auto`, which leaves Next empty.
@@ -53,6 +55,11 @@ typedef struct {
     GUID Scratch; ///< A partition that is not named has a GUID of zeros.
     GUID Exempt[UW_MAX_EXEMPT];
     GUID Transient;
+    BOOLEAN HasNetwork;
+    BOOLEAN NamesCard;
+    BOOLEAN LinkIsEthernet;
+    KEY_KIND KeyKind;
+    UwNetwork Network; ///< Without its registers. It has a port even if the link is not there.
     BOOLEAN Lossless;
     BOOLEAN Orders;
     BOOLEAN Inflation;

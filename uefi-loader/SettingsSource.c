@@ -60,7 +60,7 @@ REFUSAL ReadSettings(IN CONST IMAGE* Image, OUT SETTINGS* Settings, OUT UINT8* H
         return Refusal;
     }
     Image->Call->sha256(Data, Size, Hash);
-    FreePool(Data);
+    FreePool(ZeroMem(Data, Size)); // It may hold the link's key.
 
     if (Parsed) {
         return NULL;

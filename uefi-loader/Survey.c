@@ -20,7 +20,8 @@ STATIC UINT64 MakeBootId(IN CONST IMAGE* Image, IN CONST UwBootInfo* Info) {
 }
 
 STATIC VOID ApplySettings(IN CONST SETTINGS* Settings, IN OUT UwBootInfo* Info) {
-    Info->baud = Settings->Baud;
+    enum { GIGABIT = 1000000000 };
+    Info->baud = Settings->LinkIsEthernet ? GIGABIT : Settings->Baud;
     Info->services = Settings->Services;
     Info->panic_after = Settings->PanicAfter;
     Info->lossless = Settings->Lossless;
@@ -54,6 +55,7 @@ REFUSAL SurveyBoard(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings, IN OUT U
 REFUSAL Survey(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings, IN OUT UwBootInfo* Info) {
     REFUSAL Refusal = SurveyCpus(Image, Info);
     Refusal = Refusal != NULL ? Refusal : DescribePartitions(Settings, Info);
+    Refusal = Refusal != NULL ? Refusal : DescribeNetwork(Settings, &Info->network);
     Refusal = Refusal != NULL ? Refusal : SurveyBoard(Image, Settings, Info);
     return Refusal != NULL ? Refusal : Image->Call->check_machine(Info);
 }

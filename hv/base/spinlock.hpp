@@ -1,6 +1,6 @@
 // The only kind of lock. Interrupts are always off in the hypervisor, and its NMI handler takes no
 // lock. The order is: a service or device, PageWatches, PagePool; or after any of those,
-// the Reporter and then its link.
+// the Reporter and then its link or the Network.
 #pragma once
 
 #include "hv/base/types.hpp"

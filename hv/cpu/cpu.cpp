@@ -61,6 +61,9 @@ Refusal Cpu::launch(const Caller& caller) {
             }
             continue;
         }
+        if (fence_ != nullptr) [[unlikely]] {
+            fence_->keep(step_);
+        }
         const Exit exit = vcpu_.run();
         doorbell_.announce_exit();
         dispatch(exit, [this]<class Kind>(const Kind& kind) {
@@ -78,6 +81,9 @@ Refusal Cpu::launch(const Caller& caller) {
 void Cpu::serve_requests() {
     if (doorbell_.take(Request::invalidate)) {
         step_.invalidate();
+        if (last_fence_ != nullptr) {
+            last_fence_->forget();
+        }
         if (patch_.remove()) {
             look_by(0);
         }
@@ -157,10 +163,45 @@ void Cpu::look_by(Ticks time) {
 }
 
 void Cpu::patch_code(Physical place, std::span<const u8> bytes) {
-    if (!patch_.is_at(place) && !is_stepping()) {
+    if (!patch_.is_at(place) && !is_stepping() && fence_ == nullptr) {
         step_.close();
         patch_.apply(place, bytes);
     }
+}
+
+void Cpu::use_fence(Fence* fence) {
+    if (fence != fence_) {
+        patch_.remove();
+        step_.close();
+        vcpu_.leave_view();
+        fence_ = fence;
+        if (fence != nullptr) {
+            last_fence_ = fence;
+            fence->reenter();
+        }
+    }
+}
+
+// True if that is all there is to the fault.
+[[gnu::noinline]] bool Cpu::meets_fence(exits::MemoryFault fault) {
+    const Access allowed = hypervisor_.watches.find(fault.address).allowed;
+    if (!intersects(fault.access, Access::execute)) {
+        if (without(fault.access, allowed) == Access::none) {
+            fence_->forget(); // Its copy of the entry is stale.
+        }
+        return false;
+    }
+    Range pages;
+    for (Service* service : hypervisor_.services) {
+        pages = pages.size == 0 ? service->admit(*this, fault.address) : pages;
+    }
+    if (pages.size != 0 && !intersects(allowed, Access::execute)) {
+        return false;
+    }
+    if (pages.size != 0) {
+        fence_->admit(pages);
+    }
+    return true;
 }
 
 u64 Cpu::read_register(orders::Register name) {
@@ -180,6 +221,9 @@ void Cpu::keep_time() {
     if (now() >= look_due_) {
         look_due_ = never;
         hypervisor_.disks.look();
+        if (hypervisor_.network.exists()) {
+            hypervisor_.network.look(*this);
+        }
         for (Service* service : hypervisor_.services) {
             service->look(*this);
         }
@@ -247,6 +291,9 @@ void Cpu::handle(exits::RootLoaded load) {
 
 void Cpu::handle(exits::MemoryFault fault) {
     if (hypervisor_.watches.covers(fault.address)) {
+        if (fence_ != nullptr && !step_.is_open() && meets_fence(fault)) [[unlikely]] {
+            return;
+        }
         const bool was_patched = patch_.remove();
         step_.on_fault(fault.address, fault.access, fault.origin);
         if (was_patched) {

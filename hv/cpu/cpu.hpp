@@ -8,6 +8,7 @@
 #include "hv/emulate/msrs.hpp"
 #include "hv/host/host_cpu.hpp"
 #include "hv/memory/code_patch.hpp"
+#include "hv/memory/fence.hpp"
 
 namespace uw {
 
@@ -47,6 +48,10 @@ public:
     void patch_code(Physical place, std::span<const u8> bytes);
     void unpatch_code() { patch_.remove(); }
 
+    // From now on the guest runs only what the services `admit`, and no patch. Null ends that. A
+    // CPU has one fence for good.
+    void use_fence(Fence* fence);
+
     u64 read_register(orders::Register name);
 
     // All that the guest has on this CPU.
@@ -78,6 +83,7 @@ public:
     CpuId id() const { return id_; }
     Vcpu& vcpu() const { return vcpu_; }
     Range stack() const { return host_.stack(); }
+    HostCpu& host() { return host_; }
     LocalApic& apic() { return apic_; }
     GuestTime& time() { return msrs_.time(); }
 
@@ -91,6 +97,7 @@ private:
     void keep_time();
     void set_deadline();
     void tick();
+    bool meets_fence(exits::MemoryFault fault);
 
     void handle(exits::Attention);
     void handle(exits::Handled);
@@ -122,6 +129,8 @@ private:
     Ticks orders_due_ = never;
     Ticks look_due_ = never;
     u64 joined_services_ = 0;
+    Fence* fence_ = nullptr;
+    Fence* last_fence_ = nullptr; // It keeps what it has admitted until the next invalidation.
     std::optional<Virtual> stepping_from_;
     bool passing_substitute_ = false;
     bool is_waiting_ = false;

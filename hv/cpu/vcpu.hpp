@@ -200,6 +200,9 @@ public:
     // For all CPUs.
     virtual void trap_port(u16 port) = 0;
 
+    // Whether its vCPUs can run behind a Fence.
+    virtual bool has_fences() const { return false; }
+
     // Starts a CPU at address 0, if that takes more than a start-up IPI from the APIC.
     virtual bool emulate_startup(CpuId) { return false; }
 

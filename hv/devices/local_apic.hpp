@@ -29,6 +29,7 @@ public:
     void write(Register name, u64 value);
 
     void send_nmi(const LocalApic& target);
+    void interrupt_self(u8 number) { send_interrupt(id_, number); }
 
     // What an INIT does to the APIC, which one that causes an exit leaves undone.
     // The first half is quick, so that the CPU is in time for its start-up IPI. The second is for

@@ -18,7 +18,7 @@ public:
     // False if memory ran out.
     [[nodiscard]] bool prepare(HostSpace& host_space, Mmio& mmio);
 
-    // What the guest loses. One of the two is empty.
+    // What the guest loses. One of the two is empty, or both if the link goes another way.
     Range ports() const { return place_.in_memory != 0 ? Range{} : registers(); }
     Range page() const;
 

@@ -13,7 +13,7 @@
 namespace uw::disk {
 
 // The order in which clients see a request.
-enum class Stage : u8 { record, probe, schedule, inspect, redirect, count };
+enum class Stage : u8 { record, probe, schedule, inspect, trust, redirect, count };
 
 class Disks {
 public:

@@ -14,6 +14,11 @@ HostCpu::HostCpu(HostSpace& space, void* owner, Main entry)
     gdt_[task_selector / sizeof(u64)] =
         descriptor::make(segment::busy_task, task_state(), sizeof task_state_ - 1);
     gdt_[task_selector / sizeof(u64) + 1] = task_state() >> 32;
+
+    const u32 ring_3 = segment::privilege.place(user_privilege);
+    gdt_[user_data_selector / sizeof(u64)] = descriptor::make(segment::data | ring_3);
+    gdt_[user_code_selector / sizeof(u64)] =
+        descriptor::make(segment::code | segment::long_mode | ring_3);
 }
 
 void HostCpu::load_tables() const {

@@ -4,6 +4,7 @@
 
 #include "hv/host/host_space.hpp"
 #include "hv/x86/descriptors.hpp"
+#include "hv/x86/registers.hpp"
 
 namespace uw {
 
@@ -11,6 +12,8 @@ class HostCpu {
 public:
     static constexpr u16 code_selector = 8;
     static constexpr u16 task_selector = 16;
+    static constexpr u16 user_data_selector = 32 | x86::user_privilege;
+    static constexpr u16 user_code_selector = 40 | x86::user_privilege;
 
     // The slot of the interrupt stack table that a double fault uses, since its likely cause is an
     // overflow of the main stack.
@@ -36,7 +39,12 @@ public:
     Range stack() const { return stack_.memory(); }
     Main main() const { return main_; }
 
-    // For a back end whose exits do not load the GDT and the IDT.
+    // Where the processor finds the stack for a trap from ring 3.
+    u64 ring_0_stack_slot() const {
+        return task_state() + offsetof(x86::TaskState, privileged_stacks);
+    }
+
+    // Loads the GDT and the IDT, with their true limits.
     void load_tables() const;
 
 private:
@@ -52,7 +60,7 @@ private:
     HostSpace& space_;
     void* owner_;
     Main main_;
-    std::array<u64, 4> gdt_{};
+    std::array<u64, 6> gdt_{};
     x86::TaskState task_state_{};
     Stack<8> stack_{};
     Stack<6> emergency_stack_{};

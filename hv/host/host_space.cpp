@@ -13,21 +13,21 @@ using x86::entry::accessed, x86::entry::cache_disable, x86::entry::dirty, x86::e
 // With these set beforehand, the processor never writes to the tables.
 constexpr u64 in_use = present | accessed | dirty;
 
-constexpr u64 bits_for(HostSpace::Use use) {
+} // namespace
+
+u64 HostSpace::bits_for(Use use) {
     switch (use) {
-    case HostSpace::Use::code:
+    case Use::code:
         return in_use;
-    case HostSpace::Use::constants:
+    case Use::constants:
         return in_use | no_execute;
-    case HostSpace::Use::variables:
+    case Use::variables:
         return in_use | no_execute | writable;
-    case HostSpace::Use::device:
+    case Use::device:
         return in_use | no_execute | writable | cache_disable | write_through;
     }
     __builtin_unreachable();
 }
-
-} // namespace
 
 HostSpace::HostSpace(PagePool& pool, x86::Table& root)
     : table_(pool, root, {present | writable | accessed, largest_page()}) {}

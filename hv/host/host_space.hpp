@@ -21,6 +21,7 @@ public:
     HostSpace(PagePool& pool, x86::Table& root);
 
     static x86::Level largest_page();
+    static u64 bits_for(Use use);
 
     // These return false if the pool ran out, and invalidate nothing.
     [[nodiscard]] bool map_all(const MemoryMap& memory);

@@ -1,6 +1,6 @@
 // Exceptions and NMIs that arrive while the hypervisor itself runs.
 #include "hv/cpu/cpu.hpp"
-#include "hv/host/panic.hpp"
+#include "hv/host/domain.hpp"
 #include "hv/x86/fallible.hpp"
 
 namespace uw {
@@ -53,8 +53,16 @@ void load_host_idt() {
 // AMD's #SX stands for an INIT from a device. One that finds the guest running also makes it exit.
 extern "C" [[gnu::used]] void handle_trap(TrapFrame* frame) {
     const auto vector = static_cast<x86::Vector>(frame->vector);
+    const bool is_in_domain =
+        frame->cs != HostCpu::code_selector && vector != x86::Vector::double_fault;
+    if (is_in_domain) {
+        Domain::regain_cpu(*frame);
+    }
     if (vector == x86::Vector::nmi) {
         Cpu::current().on_nmi();
+    } else if (is_in_domain && vector != x86::Vector::security &&
+               vector != x86::Vector::machine_check) {
+        Domain::leave(*frame);
     } else if ((vector == x86::Vector::general_protection || vector == x86::Vector::page_fault) &&
                frame->rip >= reinterpret_cast<u64>(&x86::fallible_start) &&
                frame->rip < reinterpret_cast<u64>(&x86::fallible_failed)) {

@@ -86,8 +86,8 @@ public:
         auto* devices = pool.make<DeviceTable>();
         if (devices != nullptr) {
             devices->fill(DeviceEntry::to(given.common, Assignment::common_id));
-            for (const u16 requester : given.mediated_requesters) {
-                (*devices)[requester] = DeviceEntry::to(given.mediated, Assignment::mediated_id);
+            for (const auto [requester, tables, id] : given.exceptions) {
+                (*devices)[requester] = DeviceEntry::to(*tables, id);
             }
         }
         return address_of(devices);

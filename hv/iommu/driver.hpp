@@ -20,10 +20,16 @@ struct Assignment {
     // The units tag what they cache with these.
     static constexpr u64 common_id = 1;
     static constexpr u64 mediated_id = 2;
+    static constexpr u64 card_id = 3;
+
+    struct Exception {
+        u16 requester;
+        const x86::Table* tables;
+        u64 id;
+    };
 
     const x86::Table& common;
-    const x86::Table& mediated;
-    std::span<const u16> mediated_requesters;
+    std::span<const Exception> exceptions;
     x86::Level levels;
 };
 
@@ -54,7 +60,7 @@ public:
     virtual Abilities examine(const Unit& unit) const = 0;
 
     // The directory leads from a requester to its tables. Its address is 0 if the pool ran out.
-    virtual u64 directory_pages(size_t mediated_requesters) const = 0;
+    virtual u64 directory_pages(size_t exceptions) const = 0;
     virtual u64 make_directory(PagePool& pool, const Assignment& assignment) const = 0;
 
     // False if the unit has not answered by the deadline.

@@ -27,6 +27,8 @@ bool are_alike(const Driver& driver, const Unit& one, const Unit& other) {
            driver.examine(one).levels == driver.examine(other).levels;
 }
 
+constexpr size_t most_exceptions = PciGuard::max_pinned + 1;
+
 u64 end_of_dma(const Description& description, u64 end_of_ram) {
     for (const Range range : description.firmware_ranges) {
         end_of_ram = std::max(end_of_ram, range.end());
@@ -55,13 +57,16 @@ u64 Iommu::pages_needed(const UwBootInfo& boot) {
     const Driver& driver = driver_for(description);
     const UwRange& last = boot.ram[boot.ram_ranges - 1];
     const size_t ranges = boot.ram_ranges + description.firmware_ranges.size() + 2;
-    u64 pages = 2 * Domain::pages_needed(largest_page(description), ranges,
-                                         end_of_dma(description, last.start + last.size));
+    const u64 end = end_of_dma(description, last.start + last.size);
+    u64 pages = 2 * Domain::pages_needed(largest_page(description), ranges, end);
+    if (boot.network.registers.size != 0) {
+        pages += Domain::pages_needed(largest_page(description), 1, end);
+    }
     for (const Unit& unit : description.units) {
         const auto is_like = [&](const Unit& other) { return are_alike(driver, unit, other); };
         pages += pages_for(sizeof(Rings)) + tables_to_reach_registers;
         if (std::none_of(description.units.begin(), &unit, is_like)) {
-            pages += driver.directory_pages(PciGuard::max_pinned);
+            pages += driver.directory_pages(most_exceptions);
         }
     }
     return pages;
@@ -70,7 +75,8 @@ u64 Iommu::pages_needed(const UwBootInfo& boot) {
 Iommu::Iommu(const UwBootInfo& boot, const MemoryMap& map, PciGuard& pci, Reporter& reporter)
     : description_(Description::read(boot.acpi_root)), map_(map), pci_(pci), reporter_(reporter) {}
 
-bool Iommu::prepare(PagePool& pool, HostSpace& host_space, Mmio& mmio, Range dma_area) {
+bool Iommu::prepare(PagePool& pool, HostSpace& host_space, Mmio& mmio, Range dma_area,
+                    Confined card) {
     if (description_.vendor == Vendor::none) {
         return true;
     }
@@ -95,9 +101,18 @@ bool Iommu::prepare(PagePool& pool, HostSpace& host_space, Mmio& mmio, Range dma
         return false;
     }
 
-    StaticVector<u16, PciGuard::max_pinned> requesters;
+    StaticVector<Assignment::Exception, most_exceptions> exceptions;
+    const auto except = [&](u32 address, const x86::Table* tables, u64 id) {
+        exceptions.push_back({static_cast<u16>(pci::requester.get(address)), tables, id});
+        return tables != nullptr;
+    };
     for (const u32 address : pci_.pinned()) {
-        requesters.push_back(pci::requester.get(address));
+        except(address, mediated, Assignment::mediated_id);
+    }
+    ranges.clear();
+    ranges.push_back(card.memory);
+    if (card.memory.size != 0 && !except(card.function, build(), Assignment::card_id)) {
+        return false;
     }
     const u64 end = end_of_dma(description_, map_.ram.back().end());
     for (const Unit& unit : description_.units) {
@@ -108,11 +123,10 @@ bool Iommu::prepare(PagePool& pool, HostSpace& host_space, Mmio& mmio, Range dma
             const Station* twin = std::ranges::find_if(stations_, [&](const Station& other) {
                 return other.directory != 0 && are_alike(driver, unit, other.unit);
             });
-            const std::span own{requesters.begin(), unit.segment == 0 ? requesters.size() : 0};
-            station.directory =
-                twin != stations_.end()
-                    ? twin->directory
-                    : driver.make_directory(pool, {*common, *mediated, own, able.levels});
+            const std::span own{exceptions.begin(), unit.segment == 0 ? exceptions.size() : 0};
+            station.directory = twin != stations_.end()
+                                    ? twin->directory
+                                    : driver.make_directory(pool, {*common, own, able.levels});
             if (station.directory == 0) {
                 return false;
             }

@@ -17,9 +17,16 @@ public:
 
     Iommu(const UwBootInfo& boot, const MemoryMap& map, PciGuard& pci, Reporter& reporter);
 
+    // A function that reaches this memory and no other, unless that is empty.
+    struct Confined {
+        u32 function;
+        Range memory;
+    };
+
     // Builds the tables, and touches no unit. The functions that `pci` has pinned may also reach
     // `dma_area`. False if the pool ran out.
-    [[nodiscard]] bool prepare(PagePool& pool, HostSpace& host_space, Mmio& mmio, Range dma_area);
+    [[nodiscard]] bool prepare(PagePool& pool, HostSpace& host_space, Mmio& mmio, Range dma_area,
+                               Confined card);
 
     // For when the hypervisor is sure to stay, since the units go on using its memory.
     void start(const Clock& clock);

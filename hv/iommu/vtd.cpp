@@ -101,11 +101,9 @@ public:
         };
     }
 
-    u64 directory_pages(size_t mediated_requesters) const override {
-        return 2 + mediated_requesters;
-    }
+    u64 directory_pages(size_t exceptions) const override { return 2 + exceptions; }
 
-    // All buses share one page of contexts, but for those that have a mediated function.
+    // All buses share one page of contexts, but for those that have an exception.
     u64 make_directory(PagePool& pool, const Assignment& given) const override {
         auto* buses = pool.make<Directory>();
         auto* shared = pool.make<Directory>();
@@ -114,7 +112,7 @@ public:
         }
         shared->fill(context_for(given.common, Assignment::common_id, given.levels));
         buses->fill({address_of(shared) | present, 0});
-        for (const u16 requester : given.mediated_requesters) {
+        for (const auto [requester, tables, id] : given.exceptions) {
             u64& bus = (*buses)[bus_of_requester.get(requester)].low;
             auto* own = pointer_to<Directory>(bus & x86::entry::frame);
             own = own == shared ? pool.make<Directory>(*shared) : own;
@@ -122,8 +120,7 @@ public:
                 return 0;
             }
             bus = address_of(own) | present;
-            (*own)[function_of_requester.get(requester)] =
-                context_for(given.mediated, Assignment::mediated_id, given.levels);
+            (*own)[function_of_requester.get(requester)] = context_for(*tables, id, given.levels);
         }
         return address_of(buses);
     }

@@ -98,6 +98,7 @@ void WatchedStep::report_writes() {
 
 void WatchedStep::leave_view() {
     stepper_.leave_view();
+    ++count_;
     report_writes();
     open_.clear();
     view_.clear();

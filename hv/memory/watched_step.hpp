@@ -54,6 +54,9 @@ public:
         }
     }
 
+    bool is_open() const { return !open_.empty(); }
+    u64 count() const { return count_; } // Of the times that it has left the view.
+
     // This CPU's part in Invalidator::invalidate_all_cpus.
     void invalidate() {
         close();
@@ -81,6 +84,7 @@ private:
     View view_;
     StaticVector<OpenPage, view_pages> open_;
     Virtual instruction_;
+    u64 count_ = 0;
 };
 
 } // namespace uw

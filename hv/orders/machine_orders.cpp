@@ -47,6 +47,15 @@ Outcome MachineOrders::carry_out(const orders::Status&, Order& order) {
     });
 }
 
+Outcome MachineOrders::carry_out(const orders::FaultStack& wanted, Order&) {
+    if (!hypervisor_.network.exists()) {
+        return Outcome::unsupported;
+    }
+    const std::span address{reinterpret_cast<const u8*>(&wanted.address), sizeof wanted.address};
+    hypervisor_.network.call({.kind = UW_FAULT, .in = address});
+    return Outcome::done;
+}
+
 Outcome MachineOrders::carry_out(const orders::Service& change, Order&) {
     Services& services = hypervisor_.services;
     const Services::Set named = Services::named(change.name);

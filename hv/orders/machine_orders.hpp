@@ -12,12 +12,14 @@ public:
     explicit MachineOrders(Hypervisor& hypervisor) : hypervisor_(hypervisor) {}
 
     Outcome obey(Order& order) {
-        return order.offer<orders::Hello, orders::Status, orders::Service>(*this);
+        return order.offer<orders::Hello, orders::Status, orders::Service, orders::FaultStack>(
+            *this);
     }
 
     Outcome carry_out(const orders::Hello& hello, Order& order);
     Outcome carry_out(const orders::Status&, Order& order);
     Outcome carry_out(const orders::Service& change, Order& order);
+    Outcome carry_out(const orders::FaultStack& wanted, Order& order);
 
 private:
     Hypervisor& hypervisor_;

@@ -6,7 +6,8 @@ namespace {
 constexpr auto alert_names = std::to_array<std::string_view>(
     {"hypervisor-memory", "device-overlap", "sleep-withheld", "untracked-process",
      "reporter-silent", "reporter-flood", "reporter-nonsense", "reporter-rival", "task-list",
-     "disk-dma", "store-full", "reset-withheld", "disk-refused", "device-dma", "unsupported"});
+     "disk-dma", "store-full", "reset-withheld", "disk-refused", "device-dma", "link-refused",
+     "unsupported"});
 
 constexpr u64 alert_burst = 8;
 constexpr size_t max_bytes_at_once = 2048;

@@ -27,6 +27,7 @@ enum class AlertKind : u8 {
     reset_withheld,
     disk_refused,
     device_dma,
+    link_refused,
     unsupported,
 };
 

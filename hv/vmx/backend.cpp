@@ -47,6 +47,7 @@ public:
     }
 
     void trap_port(u16 port) override { ports.set(port); }
+    bool has_fences() const override { return true; }
 
 private:
     static constinit inline PortBitmap ports;

@@ -43,6 +43,7 @@ struct Registers {
 
 namespace cr0 {
 inline constexpr u64 protection = bit(0);
+inline constexpr u64 task_switched = bit(3);
 inline constexpr u64 extension_type = bit(4);
 inline constexpr u64 numeric_error = bit(5);
 inline constexpr u64 write_protect = bit(16);
@@ -119,6 +120,7 @@ enum class Vector : u8 {
     page_fault = 14,
     math_error = 16,
     alignment_check = 17,
+    machine_check = 18,
     simd_error = 19,
     control_protection = 21,
     security = 30,

@@ -13,13 +13,13 @@ bool CompartmentService::start(Hypervisor& hypervisor) {
 
 void CompartmentService::begin() {
     is_on_ = true;
-    probes_.set_adviser(this);
+    probes_.advisers.add(*this);
 }
 
 // What it knows would go stale, and addresses are used again.
 void CompartmentService::stop() {
     is_on_ = false;
-    probes_.set_adviser(nullptr);
+    probes_.advisers.remove(*this);
     roster_->recall({});
     for (size_t moment = 0; moment < most_moments; ++moment) {
         forget(moment);
@@ -67,8 +67,9 @@ std::optional<u64> CompartmentService::advise(Cpu& cpu, orders::Query query, u64
         return 0;
     case launch:
         return put_launcher(cpu, {a});
+    default:
+        return std::nullopt;
     }
-    return std::nullopt;
 }
 
 u32 CompartmentService::enter(Cpu& cpu, u64 task, Virtual address) {

@@ -46,7 +46,7 @@ public:
         case Operation::forget:
             return is_writable ? tables_.learned.put(key, 0) : std::nullopt;
         case Operation::consult:
-            return consult(static_cast<orders::Query>(n), a, b);
+            return hook_.owner.advisers.advise(cpu_, static_cast<orders::Query>(n), a, b, values_);
         case Operation::match:
             ++hook_.matches;
             break;
@@ -65,11 +65,6 @@ public:
     Decision decision;
 
 private:
-    std::optional<u64> consult(orders::Query query, u64 a, u64 b) {
-        Adviser* adviser = hook_.owner.adviser();
-        return adviser != nullptr ? adviser->advise(cpu_, query, a, b, values_) : std::nullopt;
-    }
-
     Hook& hook_;
     Cpu& cpu_;
     Tables& tables_;

@@ -8,11 +8,11 @@ namespace uw::probes {
 
 class Hooks final : disk::Client {
 public:
-    Hooks(Hypervisor& hypervisor, Breakpoints& breakpoints, Adviser* const& adviser)
-        : hypervisor_(hypervisor), breakpoints_(breakpoints), adviser_(adviser),
+    Hooks(Hypervisor& hypervisor, Breakpoints& breakpoints, const Advisers& consulted)
+        : advisers(consulted), hypervisor_(hypervisor), breakpoints_(breakpoints),
           questions_(hypervisor) {}
 
-    Adviser* adviser() const { return adviser_; }
+    const Advisers& advisers;
 
     // These are for the boot CPU.
     Outcome add(u64 id, const orders::AddHook& wanted);
@@ -65,7 +65,6 @@ private:
 
     Hypervisor& hypervisor_;
     Breakpoints& breakpoints_;
-    Adviser* const& adviser_;
     bool is_disk_client_ = false;
     bool lacks_room_ = false; // For the trap of another caller.
 

@@ -74,7 +74,7 @@ bool ProbeService::take_fault(Cpu& cpu, const exits::Fault& fault) {
 
 bool ProbeService::make_hooks() {
     if (hooks_ == nullptr) {
-        hooks_ = hypervisor_->pool.make<Hooks>(*hypervisor_, *breakpoints_, adviser_);
+        hooks_ = hypervisor_->pool.make<Hooks>(*hypervisor_, *breakpoints_, advisers);
     }
     return hooks_ != nullptr;
 }

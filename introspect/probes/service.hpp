@@ -39,8 +39,7 @@ public:
 
     Breakpoints& breakpoints() { return *breakpoints_; }
 
-    // Only while no CPU runs the guest.
-    void set_adviser(Adviser* adviser) { adviser_ = adviser; }
+    Advisers advisers;
 
     // Runs the hooks for a change to the kernel. True if one refuses it.
     bool refuses(Cpu& cpu, orders::Change change, const Details& details) {
@@ -69,7 +68,6 @@ private:
     Watchpoints* watchpoints_ = nullptr;
     FetchJob* fetch_ = nullptr;
     Hooks* hooks_ = nullptr; // Made when first wanted, since it takes 0.6 MiB.
-    Adviser* adviser_ = nullptr;
     std::span<Probe> probes_;
     u64 last_id_ = 0;
 };

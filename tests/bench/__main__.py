@@ -13,7 +13,14 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.table import Table
 
-from tests.bench import analysis_costs, cache_costs, checkpoint_costs, compartment_costs, costs
+from tests.bench import (
+    analysis_costs,
+    cache_costs,
+    checkpoint_costs,
+    compartment_costs,
+    costs,
+    network_costs,
+)
 from tests.boot.guest import BUILD, COMPILER, machine_with_programs, sh
 
 MIB = 1 << 20
@@ -257,6 +264,25 @@ def measure_compartments(say):
     ]
 
 
+def measure_network(say):
+    say("datagrams")
+    limits = network_costs
+    trusted, native = limits.ticks_for_datagrams()
+    say("a dump over Ethernet")
+    with tempfile.TemporaryDirectory() as folder:
+        dump = limits.dump_speed(Path(folder))
+    return [
+        Row("1,000 datagrams, million modelled ticks", trusted / 1e6, native / 1e6),
+        Row("Over native, in %", 100 * (trusted / native - 1), target=100 * limits.MAX_OVERHEAD),
+        Row(
+            "A dump over Ethernet, guest seconds",
+            dump.seconds,
+            target=dump.seconds * dump.speedup / limits.LEAST_SPEEDUP,
+        ),
+        Row("Times as fast as 115200 baud", dump.speedup),
+    ]
+
+
 def measure_analysis(say):
     say("logs of 1 and 10 million events")
     limits = analysis_costs
@@ -289,6 +315,7 @@ PARTS = {
     "inspection": measure_inspection,
     "checkpoints": measure_checkpoints,
     "compartments": measure_compartments,
+    "network": measure_network,
     "analysis": measure_analysis,
 }
 

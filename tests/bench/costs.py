@@ -54,7 +54,7 @@ def kvm_cpuid_ticks(native_machine, leaf=0):
     return int(sh(native_machine, f"modprobe kvm-intel; {PROGRAMS}/kvm-cpuid {leaf}"))
 
 
-def _between_marks(machine, name, last="end"):
+def between_marks(machine, name, last="end"):
     catch_up(machine)
     marks = {mark.text: mark for mark in of_type(machine.events, "mark")}
     begin, end = marks[f"{name} begin"], marks[f"{name} {last}"]
@@ -64,7 +64,7 @@ def _between_marks(machine, name, last="end"):
 def exits_for_system_calls(machine):
     assert "pti" in cpu_flags(machine)
     sh(machine, f"{PROGRAMS}/costs calls {SYSTEM_CALLS}")
-    return _between_marks(machine, "calls").exits
+    return between_marks(machine, "calls").exits
 
 
 def reserved_bytes(machine):
@@ -91,13 +91,13 @@ def run_without_idling(machine, command, *, native):
     idle = "cut -d ' ' -f 2 /proc/uptime"
     before, ticks, after = sh(machine, f"{idle}; {PROGRAMS}/costs run {command}; {idle}").split()
     assert before == after, f"the CPU idled from {before} s to {after} s"
-    return Run(int(ticks), 0 if native else _between_marks(machine, "run").exits)
+    return Run(int(ticks), 0 if native else between_marks(machine, "run").exits)
 
 
 def run_between_marks(machine, command, last="end"):
     """Its ticks include any wait for the emulated disk, which moves 1 GB a second."""
     sh(machine, f"{PROGRAMS}/costs run {command}")
-    return _between_marks(machine, "run", last)
+    return between_marks(machine, "run", last)
 
 
 def ticks_to_name_an_exec(machine, *, count=1000, spins=0):
@@ -106,7 +106,7 @@ def ticks_to_name_an_exec(machine, *, count=1000, spins=0):
     def chain():
         # By the end of the sleep, the hypervisor has stopped polling for more orders.
         sh(machine, f"sync; sleep 2; /usr/bin/costs execs {count} {spins}")
-        return _between_marks(machine, "execs")
+        return between_marks(machine, "execs")
 
     sh(machine, f"cp {PROGRAMS}/costs /usr/bin; /usr/bin/costs execs 10 0")
     without = chain()
@@ -124,7 +124,7 @@ def ticks_for_a_filtered_hit(machine, count=20_000):
 
     def calls():
         sh(machine, f"sleep 2; {PROGRAMS}/costs calls {count}")
-        return _between_marks(machine, "calls").modelled_ticks
+        return between_marks(machine, "calls").modelled_ticks
 
     without = calls()
     with machine.probes() as probes:

@@ -174,6 +174,11 @@ void system_prepare(void) {
     setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", 1);
     setenv("HOME", "/root", 1);
     setenv("USER", "root", 1);
+
+    // The host puts it there if the guest has a network card. NOLINTNEXTLINE(cert-env33-c)
+    if (access("/etc/network.sh", F_OK) == 0 && system("sh -e /etc/network.sh") != 0) {
+        fatal("set up", "the network card, for which the kernel needs the e1000 module");
+    }
 }
 
 static void remount_disks_read_only(void) {

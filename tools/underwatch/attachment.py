@@ -12,12 +12,14 @@ from underwatch.log.history import History
 from underwatch.log.link import DEFAULT_BAUD, DEFAULT_SILENCE, Recording
 from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL, Recorder, check_head_interval
 from underwatch.log.rotation import choose_rotation
+from underwatch.log.secure_port import SCHEME
 from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.link import Link
 from underwatch.orders.owner import Owner
 from underwatch.orders.pace import MAX_LEASE, Pace
 from underwatch.orders.services import (
     DEFAULT_MAX_ARGUMENTS,
+    Files,
     Names,
     check_max_arguments,
     choose_policy,
@@ -28,6 +30,7 @@ from underwatch.sockets.server import Server
 
 _MIN_LEASE = 2  # seconds, which is two heartbeats
 _CLOSING_PATIENCE = 5
+_ETHERNET_BAUD = 100_000_000
 
 
 class Attachment(LocalGuest):
@@ -84,6 +87,7 @@ def attach(
     inflation: bool = True,
     policy: AnyPath | None = None,
     trace: Names = (),
+    trust: Files = (),
     rotate: str | int | None = None,
     keep: int | None = None,
     on_alert: str | Sequence[str] | None = None,
@@ -100,7 +104,7 @@ def attach(
     `on_notice` while the caller iterates.
     """
     _check(baud, silence, lease, kernel)
-    wanted, rules = choose_services(enable, disable), choose_policy(policy, trace)
+    wanted, rules = choose_services(enable, disable), choose_policy(policy, trace, trust)
     check_head_interval(head_interval)
     if (rotation := choose_rotation(rotate, keep)) and log is None:
         raise UnderwatchError("--rotate divides a log: give --log too")
@@ -134,6 +138,7 @@ def attach(
             recording.notify(Notice("link", step))
 
     steps: set[str] = set()
+    baud = _ETHERNET_BAUD if str(port).lower().startswith(SCHEME) else baud
     link = Link(lambda data: recording.send(data), Pace.of_cable(baud, lease))
     owner = Owner(link, History(), say)
     owner.kernel_hint = None if kernel is None else str(Path(kernel).absolute())

@@ -295,7 +295,7 @@ class Guest(ABC):
         return lift_guard(self)
 
     def enforce(self, policy: AnyPath | None = None, **options: Any) -> "Enforcement":
-        """Arms a policy file, or `trace=`, in this boot. `with` ends what needs the host."""
+        """Arms a policy file, `trace=` or `trust=` in this boot. `with` ends what needs a host."""
         from underwatch.policy import enforce
 
         self._check_not_pausing()

@@ -67,7 +67,7 @@ class Machine(LocalGuest):
     def _make_owner(self) -> Owner:
         options = self._plan.options
         link = Link(self._send_order, Pace.of_emulator(options.baud), self._check_link)
-        if options.cable:
+        if self._plan.lends_link:
             link.close("the link is lent to a cable: give orders at its other end")
         owner = Owner(link, self._observer.history, self._observer.warn)
         owner.prepares_at_boot = not self._plan.has_agent  # The agent tells when the kernel is up.
@@ -132,14 +132,14 @@ class Machine(LocalGuest):
     def _wait_for_boot(self) -> None:
         options, observer = self._plan.options, self._observer
         timeout = None if options.timeout else BOOT_TIMEOUT
-        if not options.native:
+        if not options.native and not self._plan.link_is_ethernet:
             goal = "the hypervisor started"
             self._monitor.wait(lambda: observer.watched or observer.unwatched, goal, timeout)
         if self._plan.has_agent:
             goal = "the guest came up; --console FILE shows how far it got"
             self._monitor.wait(lambda: self._running.agent.boots, goal, timeout)
             observer.guest_is_up = True
-        if not options.cable:
+        if not self._plan.lends_link:
             services = self._owner.services
             services.progress = self._progress
             services.await_names(never, 0 if self._plan.has_agent else BOOT_TIMEOUT)
@@ -228,6 +228,12 @@ class Machine(LocalGuest):
     def collect(self, source: str, target: AnyPath, *, timeout: float | None = None) -> None:
         """Takes a file or folder out of the guest now, as `--collect` does at the end."""
         self._ready_guest().transfer.collect(source, str(target), timeout, self._observer.warn)
+
+    def send_frame(self, frame: bytes) -> None:
+        """Puts an Ethernet frame on the machine's network cable, whatever it holds."""
+        if not (gateway := self._running.gateway):
+            raise UnderwatchError("this machine has no network: add --expose")
+        gateway.send(frame)
 
     def reboot(self, timeout: float | None = BOOT_TIMEOUT) -> None:
         """Restarts the guest in order, and returns once it takes commands again."""

@@ -1,9 +1,12 @@
 """Where the package's own files and the user's cache are."""
 
+import errno
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from underwatch.errors import UnderwatchError
+
+_MAX_LINKS = 40
 
 
 def cache_dir() -> Path:
@@ -19,3 +22,21 @@ def data_file(name: str) -> Path:
     if not path.exists():
         raise UnderwatchError(f"this installation lacks {name}: run `make`, or install it again")
     return path
+
+
+def locate(root: Path, path: PurePosixPath) -> Path:
+    """Follows links as a system with that root would, so that none leads out of it."""
+    here, ahead, links = root, list(path.parts), 0
+    while ahead:
+        part = ahead.pop(0)
+        if part.startswith("/"):
+            here = root
+        elif part == "..":
+            here = here if here == root else here.parent
+        elif (here / part).is_symlink():
+            if (links := links + 1) > _MAX_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+            ahead[:0] = (here / part).readlink().parts
+        else:
+            here /= part
+    return here

@@ -40,6 +40,10 @@ SOURCES = {
         "e/edk2/edk2_2025.02.orig.tar.xz",
         "b63b6053d6d89c74d9291f9e96fde1584be99e6fb9c169ba9511505129d6b049",
     ),
+    "lwip": Source(
+        "l/lwip/lwip_2.2.1+dfsg1.orig.tar.xz",
+        "83729c274c499d3348e9fbbe043a3113f3fa8953e7efddc7c21c7fcbb1f2b7b1",
+    ),
     "lz4": Source(
         "l/lz4/lz4_1.10.0.orig.tar.gz",
         "537512904744b35e232912055ccf8ec66d768639ff3abe5788d90d792ec5f48b",

@@ -1,4 +1,4 @@
-"""What the hypervisor refuses. The same calls, made within one side, show what Linux would allow."""
+"""What the hypervisor refuses. The same calls within one side show what Linux would allow."""
 
 import itertools
 

@@ -19,7 +19,7 @@ DAY = 86400 * SECOND
 numbers = st.integers(0, 2**64 - 1)
 
 
-def vital(seq, type_id, fields, version=7):
+def vital(seq, type_id, fields, version=8):
     header = varint(3) + TAG + varint(seq) + varint(2000) + varint(type_id)
     identity = varint(version) + varint(BOOT_ID) + varint(CLOCK) + varint(0) + b"\x05lab-1"
     return framed(header + identity + fields)
@@ -195,7 +195,7 @@ def test_nonsense_under_a_right_checksum_costs_no_other_event(log, type_id, fiel
     assert events[-1].exits == 77
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6, 7])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6, 7, 8])
 def test_the_frozen_sample_of_each_version_reads_as_it_always_did(version):
     expected = (SAMPLES / f"version-{version}.jsonl").read_text().splitlines()
     assert read(SAMPLES / f"version-{version}.uwlog") == (list(map(json.loads, expected)), [])

@@ -264,4 +264,30 @@ TEST(Settings, DamagedFilesGiveAnAnswerThatIsSafeToPrint) {
     }
 }
 
+TEST(Settings, TheNetworkIsOffUnlessItHasAnAddress) {
+    EXPECT_FALSE(Parsed("next = a").settings.HasNetwork);
+    const Parsed parsed("next = a\nNetwork = 192.168.1.20 / 23\ngateway = 192.168.0.1\n"
+                        "link = Ethernet\nnetwork_card = 03:01.2\nlink_key = " +
+                        std::string(62, '0') + "Fe");
+    const UwNetwork& network = parsed.settings.Network;
+    ASSERT_TRUE(parsed.ok) << parsed.error.Problem;
+    EXPECT_EQ((std::array{network.address, network.mask, network.gateway, network.function}),
+              (std::array<UwU32, 4>{0xc0a80114, 0xfffffe00, 0xc0a80001, 0x30a00}));
+    EXPECT_EQ(network.link_port, 7577);
+    EXPECT_EQ(network.key[31], 0xfe);
+}
+
+TEST(Settings, ANetworkThatCannotWorkIsRefusedAndNoKeyIsShown) {
+    for (const char* text :
+         {"network = 10.0.0.2", "network = 10.0.0/8", "network = 10.0.0.2.1/8", "network = /8",
+          "network = 10.0.0.256/8", "network = 010.0.0.2/8", "network = 127.0.0.2/8",
+          "network = 10.0.0.2/0", "network = 10.0.0.2/33", "network = dhcp\ngateway = 10.0.0.1",
+          "network = 10.0.0.2/24\ngateway = 10.0.1.1", "link = ethernet\nlink_key = firmware",
+          "link = ethernet\nnetwork = dhcp", "link_port = 0", "LINK_KEY = 5ec2e7"}) {
+        const Parsed parsed(std::string("next = a\n") + text);
+        EXPECT_FALSE(parsed.ok) << text;
+        EXPECT_EQ(std::string(parsed.error.Text).find("5ec"), std::string::npos);
+    }
+}
+
 } // namespace

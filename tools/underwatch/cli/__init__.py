@@ -24,6 +24,7 @@ from underwatch.cli import (
     report,
     respond,
     top,
+    trust,
     verify,
     windows,
 )
@@ -50,7 +51,7 @@ _COMMANDS = (
     *(memory.read, memory.write, memory.search, memory.hash),
     *(dump.dump, profile.profile, mount.mount, gdbserver.gdbserver),
     *(checkpoints.checkpoint, checkpoints.rollback, checkpoints.commit, checkpoints.diff),
-    *(probe.probe, probe.guard),
+    *(probe.probe, probe.guard, trust.trust),
     *(report.report, analysis.query, analysis.export, analysis.bundle, verify.verify),
     *(cache.working_set, cache.cache_sim),
     *(respond.kill, respond.freeze, respond.thaw),

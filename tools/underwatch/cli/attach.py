@@ -20,6 +20,7 @@ from underwatch.cli.common import (
     ServedSocketOption,
     SyslogOption,
     TraceOption,
+    TrustOption,
     WebhookOption,
     head_notice,
 )
@@ -27,6 +28,7 @@ from underwatch.cli.events import json_line
 from underwatch.cli.live import LiveView
 from underwatch.log import Event, Notice, link
 from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL
+from underwatch.log.secure_port import SCHEME
 from underwatch.orders.services import DEFAULT_MAX_ARGUMENTS
 from underwatch.paging.pager import DEFAULT_ALERT_RATE
 
@@ -34,7 +36,10 @@ from underwatch.paging.pager import DEFAULT_ALERT_RATE
 def attach(
     port: Annotated[
         str,
-        typer.Argument(metavar="PORT", help="A device such as /dev/ttyUSB0, or a pyserial URL."),
+        typer.Argument(
+            metavar="PORT",
+            help="A device such as /dev/ttyUSB0, a pyserial URL, or tls://HOST[:PORT]?key=FILE.",
+        ),
     ],
     baud: Annotated[
         int, typer.Option(metavar="N", help="The speed set in underwatch.conf.")
@@ -65,6 +70,7 @@ def attach(
     inflation: InflationOption = True,
     policy: PolicyOption = None,
     trace: TraceOption = None,
+    trust: TrustOption = None,
     rotate: Annotated[
         str | None,
         typer.Option(metavar="SIZE|AGE", help="Begin a new file at 100M, after 1d, or 100M,1d."),
@@ -112,6 +118,7 @@ def attach(
         inflation=inflation,
         policy=policy,
         trace=trace or (),
+        trust=trust or (),
         rotate=rotate,
         keep=keep,
         on_alert=on_alert,
@@ -124,7 +131,8 @@ def attach(
     )
     # A signal is the only way to end a recording, so it is no failure.
     with machine, contextlib.suppress(KeyboardInterrupt, SystemExit):
-        view.notice(Notice("link", f"listening on {port} at {baud} baud; Ctrl-C stops"))
+        speed = "" if port.lower().startswith(SCHEME) else f" at {baud} baud"
+        view.notice(Notice("link", f"listening on {port}{speed}; Ctrl-C stops"))
         show(machine)
     show(machine)
     if machine.head:

@@ -26,6 +26,12 @@ ServedSocketOption = Annotated[
 EnableOption = Annotated[
     list[str] | None, typer.Option(metavar="A,B", help="Services to turn on, such as names.")
 ]
+TrustOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILE", help="Only this program or manifest gets the network. Repeatable."
+    ),
+]
 PolicyOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Guards, probes, sandboxes and integrity rules, in TOML."),

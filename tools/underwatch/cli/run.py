@@ -24,6 +24,7 @@ from underwatch.cli.common import (
     SocketOption,
     SyslogOption,
     TraceOption,
+    TrustOption,
     WebhookOption,
     head_notice,
 )
@@ -49,7 +50,9 @@ def run(
         Many, typer.Argument(metavar="-- COMMAND", help="What to run as root in the guest.")
     ] = None,
     log: Annotated[Path | None, _value("FILE", "Record the events.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite --log and --console.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Overwrite --log, --console and --capture.")
+    ] = False,
     socket: ServedSocketOption = None,
     enable: EnableOption = None,
     disable: Annotated[Many, _value("A,B", "Services to turn off; processes is on.")] = None,
@@ -98,6 +101,14 @@ def run(
         Path | None, _value("FILE", "A disk for checkpoints' writes and commits; made if missing.")
     ] = None,
     boot_disk: Annotated[Path | None, _value("FILE", "Boot this raw UEFI disk image.")] = None,
+    expose: Annotated[
+        Many, _value("PORT", "A network, which reaches this port of the host's loopback.")
+    ] = None,
+    forward: Annotated[
+        Many, _value("HOSTPORT:GUESTPORT", "Let the host's loopback reach the machine.")
+    ] = None,
+    trust: TrustOption = None,
+    capture: Annotated[Path | None, _value("FILE", "Keep the network's frames, as pcap.")] = None,
     native: Annotated[bool, typer.Option("--native", help="Leave the hypervisor out.")] = False,
     timeout: Annotated[float | None, _value("SECONDS", "Wall time from power-on.")] = None,
     setting: Annotated[Many, _value("KEY=VALUE", "A line of underwatch.conf. Repeatable.")] = None,

@@ -13,6 +13,7 @@ from underwatch.emulator.agent import Agent
 from underwatch.emulator.bochs import Bochs
 from underwatch.emulator.cable import Cable
 from underwatch.emulator.cache import Progress, Scratch
+from underwatch.emulator.gateway import Gateway
 from underwatch.emulator.hardware import (
     AGENT_PORT,
     CONSOLE_PORT,
@@ -99,6 +100,11 @@ class Assembly:
                 self.agent, resources.enter_context(image.open("rb")), partition, device
             )
 
+        self.gateway = None
+        if plan.has_network:
+            capture = Path(options.capture) if options.capture else None
+            self.gateway = Gateway(plan.exposed, plan.forwards, capture)
+            resources.callback(self.gateway.close)
         hardware = Hardware(
             cpus=options.cpus,
             cpu_model=plan.cpu_model,
@@ -113,13 +119,16 @@ class Assembly:
                 )
                 for number, channel in channels.items()
             },
-            network_card=options.network_card,
+            network_card=options.network_card or plan.has_network,
+            network=self.gateway.far_end if self.gateway else None,
             restart=options.restart,
             skip_idle_time=not options.boot_disk,
         )
         command = emulator.configure(hardware, folder)
         progress("booting")
-        process = EmulatorProcess(emulator, command, folder, list(channels.values()), monitor)
+        process = EmulatorProcess(
+            emulator, command, folder, list(channels.values()), monitor, hardware.network
+        )
         self.emulator_pid = process.pid
         resources.callback(monitor.linger, lambda: False, FINAL_OUTPUT_PATIENCE)
         resources.callback(process.kill)

@@ -47,6 +47,7 @@ class Bochs:
         if hardware.cdrom:
             path = near(CDROM_SLOT, hardware.cdrom)
             disks.append(f'{CDROM_SLOT}: type=cdrom, path="{path}", status=inserted')
+        cable = f", ethdev={hardware.network.fileno()}" if hardware.network else ""
         settings = string.Template(data_file("bochs/bochsrc").read_text()).substitute(
             {f"com{number}": _port(hardware.serial_ports.get(number)) for number in range(1, 5)},
             cpus=hardware.cpus,
@@ -56,10 +57,10 @@ class Bochs:
             msrs=near("msrs", data_file("bochs/msrs.def")),
             ignore_bad_msrs=int(not hardware.strict_msrs),
             log="-",
-            idle="skip" if hardware.skip_idle_time else "wait",
+            idle="follow" if hardware.network else "skip" if hardware.skip_idle_time else "wait",
             exit_on_reset=int(not hardware.restart),
             disks="\n".join(disks),
-            network_card=NETWORK_CARD if hardware.network_card else "",
+            network_card=NETWORK_CARD + cable if hardware.network_card else "",
         )
         (folder / "bochsrc").write_text(settings)
         return [str(self._program), "-q", "-f", "bochsrc"]

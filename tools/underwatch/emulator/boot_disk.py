@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from underwatch.emulator import gpt, host, initramfs, parts, scratch_disk
+from underwatch.emulator import gpt, host, initramfs, parts, scratch_disk, wiring
 from underwatch.emulator.cache import Progress
 from underwatch.emulator.hardware import uart_clock
 from underwatch.emulator.options import Plan
@@ -129,6 +129,8 @@ def _gather_root(plan: Plan, layers: list[Path], folder: Path) -> RootTree:
     root.install(data_file("underwatch-agent"), "/sbin/underwatch-agent")
     root.install(data_file("uw"), "/bin/uw")
     root.link("/bin/uw", "/usr/local/bin/uw")  # Where untrusted programs are sent.
+    if plan.has_network:
+        wiring.equip(root, has_card=plan.guest_has_card, trusted=plan.trusted)
     for source, target in plan.copies:
         root.copy_in(source, target)
     return root

@@ -67,7 +67,9 @@ class Hardware:
     serial_ports: Mapping[int, SerialPort]
     """By their number: 1 is COM1."""
     network_card: bool
-    """An Intel e1000 that is connected to nothing."""
+    """An Intel e1000."""
+    network: socket.socket | None = None
+    """Its cable, if it has one: each message is a frame."""
     restart: bool
     """Whether a reset boots the machine again, or ends it."""
     skip_idle_time: bool

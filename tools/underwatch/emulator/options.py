@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from socket import socket as Socket  # noqa: N812
 
-from underwatch.emulator import scratch_disk
+from underwatch.emulator import scratch_disk, wiring
 from underwatch.emulator.gpt import SECTOR
 from underwatch.emulator.hardware import Controller
 from underwatch.emulator.parts import GENERIC, KERNEL_PACKAGES, STOCK_KERNELS, kernel_release
@@ -16,10 +16,12 @@ from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL, check_head_interval
 from underwatch.orders.services import (
     DEFAULT_MAX_ARGUMENTS,
     SERVICES,
+    Files,
     Names,
     check_max_arguments,
     choose_policy,
     choose_services,
+    list_files,
     split_names,
 )
 from underwatch.paging.pager import DEFAULT_ALERT_RATE, Pager
@@ -84,6 +86,10 @@ class Options:
     boot_disk: AnyPath | None = None
     boot_loader: str | None = None
     keep_writes: bool = True
+    expose: wiring.Ports = ()
+    forward: wiring.Forwards = ()
+    trust: Files = ()
+    capture: AnyPath | None = None
     native: bool = False
     timeout: float | None = None
     setting: Pairs = ()
@@ -121,13 +127,23 @@ class Plan:
         chosen = SERVICES | choose_services(options.enable, options.disable)
         self.services = [name for name, on in chosen.items() if on]
         self.packages = split_names(options.package)
-        self.kernel = _kernel(options.kernel, self.controller)
         copies = _pairs(options.copy, ":", "--copy", "HOST:GUEST")
         self.copies = [(Path(source).expanduser(), target) for source, target in copies]
         self.collections = _pairs(options.collect, ":", "--collect", "GUEST:HOST")
         settings = _pairs(options.setting, "=", "--setting", "KEY=VALUE")
         self.settings = {key.strip().lower(): value.strip() for key, value in settings}
-        self.policy = choose_policy(options.policy, options.trace)
+        self.trusted = list_files(options.trust)
+        self.exposed = wiring.read_ports(options.expose)
+        self.forwards = wiring.read_forwards(options.forward)
+        if self.trusted or self.link_is_ethernet:
+            self.settings = {"network": "dhcp"} | self.settings
+        is_taken = self.settings.get("network", "none").lower() != "none" and not options.native
+        self.has_network = bool(self.exposed or self.forwards or options.capture or is_taken)
+        self.guest_has_card = self.has_network and not is_taken
+        # The cloud kernels have a driver for neither.
+        is_generic = self.controller == Controller.AHCI or self.guest_has_card
+        self.kernel = _kernel(options.kernel, is_generic)
+        self.policy = choose_policy(options.policy, options.trace, self.trusted)
         self.pager = Pager(
             on_alert=options.on_alert,
             syslog=options.syslog,
@@ -141,6 +157,15 @@ class Plan:
         self._check_emulator()
         self._check_inputs()
         self._check_outputs()
+
+    @property
+    def link_is_ethernet(self) -> bool:
+        return self.settings.get("link", "").lower() == "ethernet"
+
+    @property
+    def lends_link(self) -> bool:
+        """Whether another program is the host."""
+        return bool(self.options.cable) or self.link_is_ethernet
 
     @property
     def pool(self) -> int:
@@ -193,7 +218,11 @@ class Plan:
         for name, given in for_default_guest.items():
             if given and not self.has_agent:
                 raise UnderwatchError(f"{name} needs the default guest: drop it, or --boot-disk")
-        if self.policy and (options.native or options.cable):
+        if self.trusted and (options.native or self.lends_link):
+            raise UnderwatchError("--trust needs the hypervisor's link: drop --native")
+        if self.trusted and options.emulator == "qemu" and options.accel != "kvm":
+            raise UnderwatchError("--trust needs VT-x, and QEMU emulates AMD-V: drop --emulator")
+        if self.policy and (options.native or self.lends_link):
             raise UnderwatchError("--policy and --trace need the hypervisor's link: drop --native")
         if options.boot_loader and not options.boot_disk:
             raise UnderwatchError("boot_loader names a file on boot_disk: give that too")
@@ -240,7 +269,7 @@ class Plan:
         options = self.options
         files = {"--log": options.log, "--console": options.console, "--disk": options.disk}
         files |= {"--boot-disk": options.boot_disk, "--scratch": options.scratch}
-        files |= {"--head-file": options.head_file}
+        files |= {"--head-file": options.head_file, "--capture": options.capture}
         seen: dict[Path, str] = {}
         for name, file in files.items():
             if file is None:
@@ -288,9 +317,9 @@ def _pairs(given: Pairs, separator: str, option: str, form: str) -> list[tuple[s
     return pairs
 
 
-def _kernel(given: AnyPath, controller: Controller) -> str | Path:
-    if controller == Controller.AHCI and given in STOCK_KERNELS:
-        return f"{given}{GENERIC}"  # The cloud kernels have no driver for it.
+def _kernel(given: AnyPath, is_generic: bool) -> str | Path:
+    if is_generic and given in STOCK_KERNELS:
+        return f"{given}{GENERIC}"
     if str(given) in KERNEL_PACKAGES:
         return str(given)
     if not (os.access(given, os.R_OK) and Path(given).is_file()):

@@ -78,6 +78,7 @@ class EmulatorProcess:
         folder: Path,
         channels: Sequence[Channel],
         monitor: Monitor,
+        network: socket.socket | None = None,
     ) -> None:
         self._emulator = emulator
         self._monitor = monitor
@@ -87,6 +88,7 @@ class EmulatorProcess:
         self._log_room = LOG_LIMIT
         output = Channel(self._take_output, monitor)
         self._channels = [*channels, output]
+        ends = [network, *(channel.far_end for channel in channels)]
         started: queue.SimpleQueue[subprocess.Popen[bytes] | OSError] = queue.SimpleQueue()
 
         # The kernel kills the emulator when the thread that started it ends, so this thread does
@@ -102,7 +104,7 @@ class EmulatorProcess:
                     stdin=subprocess.DEVNULL,
                     stdout=output.far_end.fileno(),
                     stderr=subprocess.STDOUT,
-                    pass_fds=[channel.far_end.fileno() for channel in channels],
+                    pass_fds=[end.fileno() for end in ends if end],
                     start_new_session=True,  # Ctrl-C is for us, who then stop the guest in order.
                 )
             except OSError as error:

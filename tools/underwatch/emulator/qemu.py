@@ -80,7 +80,7 @@ class Qemu:
             *(("-device", f"{options.iommu}-iommu") if options.iommu else ()),
             *_disks(hardware, folder),
             *self._serial_ports(hardware),
-            *(("-device", NETWORK_CARD) if hardware.network_card else ()),
+            *_network(hardware),
             *options.qemu_arguments,
         ]
         (folder / "command").write_text("\n".join(command) + "\n")
@@ -144,6 +144,13 @@ def _disks(hardware: Hardware, folder: Path) -> Iterator[str]:
             folder, name, disk.image, f"{how},snapshot={_switch(not disk.keeps_writes)}"
         )
         yield from ("-device", f"{device},drive={name},serial={name},bootindex={index + 1}")
+
+
+def _network(hardware: Hardware) -> Iterator[str]:
+    if hardware.network:
+        yield from ("-netdev", f"socket,id=cable,fd={hardware.network.fileno()}")
+    if hardware.network_card:
+        yield from ("-device", NETWORK_CARD + (",netdev=cable" if hardware.network else ""))
 
 
 def _drive(folder: Path, name: str, image: Path, how: str) -> tuple[str, str]:

@@ -1,7 +1,5 @@
 """The default guest's root file system."""
 
-import errno
-import os
 import re
 import shutil
 from collections.abc import Iterable
@@ -10,10 +8,10 @@ from pathlib import Path, PurePosixPath
 from underwatch.emulator import host
 from underwatch.emulator.gpt import Extent
 from underwatch.errors import UnderwatchError
+from underwatch.paths import locate
 
 BLOCK = 4096
 FREE_SPACE = 2 << 30
-MAX_LINKS = 40
 
 FOLDERS = {
     **dict.fromkeys(("dev", "etc", "home", "mnt", "proc", "run", "sys", "usr/local/bin"), 0o755),
@@ -45,27 +43,11 @@ class RootTree:
         for name, mode in FOLDERS.items():
             self._make_folder(PurePosixPath(name)).chmod(mode)
         for name, text in FILES.items():
-            path = self._vacate(PurePosixPath(name))
-            path.write_text(text)
-            path.chmod(0o644)
+            self.write(name, text)
         folder.chmod(0o755)
 
     def locate(self, path: PurePosixPath) -> Path:
-        """Follows links as the guest would, so that none leads out into the host's files."""
-        here, ahead, links = self.folder, list(path.parts), 0
-        while ahead:
-            part = ahead.pop(0)
-            if part.startswith("/"):
-                here = self.folder
-            elif part == "..":
-                here = here if here == self.folder else here.parent
-            elif (here / part).is_symlink():
-                if (links := links + 1) > MAX_LINKS:
-                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-                ahead[:0] = (here / part).readlink().parts
-            else:
-                here /= part
-        return here
+        return locate(self.folder, path)
 
     def copy_in(self, source: Path, target: str) -> None:
         """A folder's content goes to `target`. So does a file, or into it if that is a folder."""
@@ -82,6 +64,11 @@ class RootTree:
     def install(self, program: Path, target: str) -> None:
         """Package installers do not all keep a data file's permissions."""
         shutil.copyfile(program, self._vacate(PurePosixPath(target))).chmod(0o755)
+
+    def write(self, target: str, text: str) -> None:
+        path = self._vacate(PurePosixPath(target))
+        path.write_text(text)
+        path.chmod(0o644)
 
     def link(self, target: str, path: str) -> None:
         self._vacate(PurePosixPath(path)).symlink_to(target)

@@ -122,6 +122,8 @@ def _options(plan: Plan) -> Record:
     given |= {"package": plan.packages, "pool": plan.pool}
     given |= {"controller": plan.controller, "cpu_model": plan.cpu_model}
     given |= {name: "(withheld)" for name in SECRETS if given[name]}
+    if "link_key" in plan.settings:
+        given["setting"] = plan.settings | {"link_key": "(withheld)"}
     return {name: _plain(value) for name, value in given.items()}
 
 
@@ -144,6 +146,8 @@ def _inputs(plan: Plan) -> Iterator[Record]:
     for option in INPUT_FILES:
         if given := getattr(plan.options, option):
             yield {"option": option, "path": os.fspath(given), **_identity(Path(given).resolve())}
+    for file in plan.trusted:
+        yield {"option": "trust", "path": os.fspath(file), **_identity(Path(file).resolve())}
     for source, target in plan.copies:
         files = [source.resolve()] if source.is_file() else sorted(source.rglob("*"))
         for path in files:

@@ -110,6 +110,17 @@ def _volume(event: Event) -> str:
     return f"device {event.device} from sector {event.sector}: {event.content}{limits}"
 
 
+def _trusted(event: Event) -> str:
+    return f"space {event.space:<5} pid {event.pid} {event.get('program', '')}".rstrip()
+
+
+def _connect(event: Event) -> str:
+    if event.direction == "listen":
+        return f"{_trusted(event)} listens on {event.protocol} port {event.own_port}"
+    way = "to" if event.direction == "out" else "from"
+    return f"{_trusted(event)} {event.protocol} {way} {event.peer}:{event.port}"
+
+
 def _interval(event: Event) -> str:
     amount = f"{counted(event.pages, 'page')}, {counted(event.sectors, 'sector')}"
     return f"checkpoint {event.number}: {amount}; {event.depth} open"
@@ -126,6 +137,11 @@ _DESCRIBERS: dict[str, Callable[[Event], str]] = {
     "process.exit": _exit,
     "process.exec": _exec,
     "compartment.join": _join,
+    "trust.start": _trusted,
+    "trust.end": lambda event: f"{_trusted(event)}: {event.cause}",
+    "network.up": lambda event: event.own,
+    "network.connect": _connect,
+    "network.refuse": lambda event: f"{_trusted(event)} {event.peer}:{event.port}: {event.reason}",
     "pause": _pause,
     "resume": lambda event: f"by {event.cause}, after {event.duration:.3f} s",
     "memory.write": lambda event: f"{counted(event.size, 'byte')} at {event.address}",

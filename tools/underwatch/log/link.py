@@ -11,6 +11,7 @@ from underwatch.log.changes import host_alert, missing_heartbeat
 from underwatch.log.event import Event, Notice, NoticeHandler, counted, wall_text
 from underwatch.log.port import POLL_INTERVAL, Port, PortGoneError
 from underwatch.log.recorder import Recorder
+from underwatch.log.secure_port import SecurePort, open_port
 
 if TYPE_CHECKING:
     from underwatch.orders.owner import Owner
@@ -46,7 +47,7 @@ class Recording:
         self._finished = False
         self._failure: Exception | None = None
         self._stopping = threading.Event()
-        self._port: Port | None = Port(name, baud)
+        self._port: Port | SecurePort | None = open_port(name, baud)
         self._last_event: Event | None = None
         pager.start(lambda text: self.notify(Notice("machine", text)))
         try:
@@ -190,7 +191,7 @@ class Recording:
         """A host that is down takes seconds to refuse, and the alert cannot wait for that."""
         while not self._stopping.wait(POLL_INTERVAL):
             try:
-                port = Port(self._name, self._baud)
+                port = open_port(self._name, self._baud)
             except UnderwatchError:
                 continue
             self.notify(Notice("link", f"{self._name} is back"))

@@ -57,9 +57,10 @@ _OWN_REASONS = {
         "service",
         "in_use",
     ): "another service, a guard, a checkpoint or a scratch partition needs it: "
-    "disable or end that first",
+    "disable or end that first (`trust`, once armed, lasts until the next boot)",
     ("decide", "unsupported"): "only a probe in the kernel's code can call: move the call to one",
     ("checkpoint", "in_use"): "a dump has an image of the guest open: let it finish",
+    ("fault_stack", "unsupported"): "the hypervisor has no network card: set `network`",
     ("checkpoint", "no_memory"): "the pool is full: commit, or raise pool",
     ("rollback", "impasse"): "a failed commit has changed the disks: commit again",
     ("rollback", "not_started"): "a CPU that the guest stopped does not start: try again",

@@ -1,8 +1,9 @@
 """Turns services on and off, and gives each boot what they and the policy need."""
 
+import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ SERVICES = {
     "checkpoints": False,
     "integrity": False,
     "compartments": False,
+    "trust": False,
 }
 NEEDS = {
     "names": ("processes", "probes"),
@@ -37,6 +39,7 @@ NEEDS = {
     "scheduler": ("processes",),
     "integrity": ("probes",),
     "compartments": ("processes", "probes"),
+    "trust": ("processes", "probes"),
 }
 HOOKED = ("integrity", "compartments")  # Each works by a lasting set of probes, of its own name.
 DEFAULT_MAX_ARGUMENTS = 4096
@@ -44,6 +47,7 @@ MAX_ARGUMENTS = 6144
 KERNEL_PATIENCE = 20  # seconds
 
 Names = str | Iterable[str]
+Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def split_names(given: Names) -> list[str]:
@@ -64,13 +68,23 @@ def choose_services(enable: Names, disable: Names) -> dict[str, bool]:
     return {name: name in on for name in SERVICES if name in on + off}
 
 
-def choose_policy(path: "AnyPath | None", trace: Names) -> "Policy | None":
-    """Checks --policy and --trace."""
-    if path is None and not split_names(trace):
+def list_files(given: Files) -> "list[AnyPath]":
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def choose_policy(path: "AnyPath | None", trace: Names, trust: Files = ()) -> "Policy | None":
+    """Checks --policy, --trace and --trust."""
+    files = list_files(trust)
+    if path is None and not split_names(trace) and not files:
         return None
     from underwatch.policy import read_policy
 
-    return read_policy(path, trace)
+    policy = read_policy(path, trace)
+    if files:
+        from underwatch.trust.building import choose_manifest
+
+        policy.trust = choose_manifest(files)
+    return policy
 
 
 def check_max_arguments(size: int) -> int:

@@ -8,8 +8,9 @@ from underwatch.errors import UnderwatchError
 from underwatch.guest import AnyPath, Guest
 from underwatch.linux.errors import KernelNotFoundError
 from underwatch.orders.errors import LinkError
+from underwatch.orders.services import Files, choose_policy
 from underwatch.policy import compartments, integrity
-from underwatch.policy.file import Policy, read_policy
+from underwatch.policy.file import Policy
 from underwatch.policy.paths import NoFileError
 from underwatch.policy.sandbox import Sandbox
 from underwatch.policy.section import PolicyError
@@ -81,6 +82,12 @@ class Enforcement:
             probes = self._probes(compartments.PROGRAMS)
             with _blaming(policy.compartments.place), probes.replacing():
                 compartments.confine_programs(probes, policy.compartments.value)
+        if policy.trust:
+            from underwatch.trust import arming
+
+            guest.enable(arming.NAME)  # It is not among what `lift` ends.
+            with guest.probes(arming.NAME) as probes, probes.replacing():
+                arming.arm_trust(guest, policy.trust, probes)
         for place, server in policy.shares:
             probes = self._probes(f"share {server.address}:{server.port}")
             with _blaming(place), probes.replacing():
@@ -110,6 +117,7 @@ def enforce(
     path: AnyPath | None,
     *,
     trace: Iterable[str] = (),
+    trust: Files = (),
     on_error: Callable[[BaseException], object] | None = None,
 ) -> Enforcement:
-    return Enforcement(guest, read_policy(path, trace), on_error)
+    return Enforcement(guest, choose_policy(path, trace, trust) or Policy(), on_error)

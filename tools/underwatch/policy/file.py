@@ -1,13 +1,11 @@
 """The policy file. All that can be checked without a guest is checked as it is read."""
 
-import codecs
 import re
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from underwatch.errors import UnderwatchError
 from underwatch.guest import AnyPath
@@ -15,14 +13,16 @@ from underwatch.policy import integrity
 from underwatch.policy.guard import check_detours
 from underwatch.policy.paths import check_path
 from underwatch.policy.sandbox import REACTIONS, Rules
-from underwatch.policy.section import PolicyError, Section
+from underwatch.policy.section import Section, read_text, read_toml
 from underwatch.policy.share import DEFAULT_PORT, Server
 from underwatch.policy.smb import KEY_SIZE
 from underwatch.policy.trace import check_traces
 from underwatch.probes.spec import parse_spec
 
+if TYPE_CHECKING:
+    from underwatch.trust import Manifest
+
 VERSION = 1
-_MAX_SIZE = 1 << 20
 
 T = TypeVar("T")
 
@@ -44,13 +44,14 @@ class Policy:
     debug_info: Path | None = None
     compartments: Placed[tuple[str, ...]] | None = None
     """The programs that start in one."""
+    trust: "Manifest | None" = None
 
 
 def read_policy(path: AnyPath | None, trace: Iterable[str] = ()) -> Policy:
     """`trace` adds to the file's own. Without a file, that is all."""
     if path is None:
         return Policy(check_traces(trace))
-    top, folder = _open(Path(path)), Path(path).absolute().parent
+    top, folder = read_toml(Path(path)), Path(path).absolute().parent
     if (version := top.get("version", int, VERSION)) != VERSION:
         raise top.error("version", f"this release reads version {VERSION}, not {version}: upgrade")
     sections = ("guard", "integrity", "probe", "sandbox", "share", "compartments")
@@ -70,38 +71,6 @@ def read_policy(path: AnyPath | None, trace: Iterable[str] = ()) -> Policy:
     if policy == Policy(check_traces(trace), debug_info=policy.debug_info) and "trace" not in top:
         raise top.error("", "the policy asks for nothing: see docs/policy.md")
     return policy
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_SIZE + 1)
-    except OSError as error:
-        raise UnderwatchError(f"cannot read {path} ({error.strerror}): check the path") from None
-    if len(data) > _MAX_SIZE:
-        raise UnderwatchError(
-            f"{path} has over {_MAX_SIZE:,} bytes: check that it is the right file"
-        )
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return re.sub("\r\n?", "\n", data.decode("utf-16" if is_wide else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UnderwatchError(f"{path}:{line}: this is no UTF-8: save the file as that") from None
-
-
-def _open(path: Path) -> Section:
-    try:
-        text = _read_text(path)
-        return Section(str(path), text.split("\n"), tomllib.loads(text))
-    except UnderwatchError as error:
-        raise PolicyError(str(error)) from None
-    except (ValueError, RecursionError) as error:
-        found = re.fullmatch(r"(.*) \(at line (\d+), (column \d+)\)", str(error))
-        line, problem = (
-            (found[2], f"{found[1]} at {found[3]}") if found else (text.count("\n") + 1, error)
-        )
-        raise PolicyError(f"{path}:{line}: {problem}: write TOML, with text in quotes") from None
 
 
 def _guard(section: Section) -> dict[str, tuple[str, ...]]:
@@ -177,7 +146,7 @@ def _share(section: Section, folder: Path) -> Server:
     if not 0 < (port := section.get("port", int, DEFAULT_PORT)) < 1 << 16:
         raise section.error("port", f"`port` is {port}: give 1 to 65535")
     with section.blaming("key_file"):
-        key = _read_text(path := folder / section.get("key_file", str)).strip()
+        key = read_text(path := folder / section.get("key_file", str)).strip()
     if not re.fullmatch(f"[0-9a-fA-F]{{{2 * KEY_SIZE}}}", key):
         raise section.error(
             "key_file", f"{path} holds no key: make one with `openssl rand -hex {KEY_SIZE}`"

@@ -1,8 +1,11 @@
-"""Reads one table of a policy, and says where in the file anything is wrong."""
+"""Reads a TOML file one table at a time, and says where in the file anything is wrong."""
 
+import codecs
 import re
+import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from underwatch.errors import UnderwatchError
@@ -10,6 +13,7 @@ from underwatch.probes.errors import suggest
 
 T = TypeVar("T")
 
+_MAX_SIZE = 1 << 20
 _KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false"}
 
 
@@ -103,3 +107,33 @@ class Section:
             for at, line in lines
             if not line.lstrip().startswith("#") and re.search(pattern, line)
         ]
+
+
+def read_text(path: Path, most: int = _MAX_SIZE) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(most + 1)
+    except OSError as error:
+        raise UnderwatchError(f"cannot read {path} ({error.strerror}): check the path") from None
+    if len(data) > most:
+        raise UnderwatchError(f"{path} has over {most:,} bytes: check that it is the right file")
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return re.sub("\r\n?", "\n", data.decode("utf-16" if is_wide else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UnderwatchError(f"{path}:{line}: this is no UTF-8: save the file as that") from None
+
+
+def read_toml(path: Path, most: int = _MAX_SIZE) -> Section:
+    try:
+        text = read_text(path, most)
+        return Section(str(path), text.split("\n"), tomllib.loads(text))
+    except UnderwatchError as error:
+        raise PolicyError(str(error)) from None
+    except (ValueError, RecursionError) as error:
+        found = re.fullmatch(r"(.*) \(at line (\d+), (column \d+)\)", str(error))
+        line, problem = (
+            (found[2], f"{found[1]} at {found[3]}") if found else (text.count("\n") + 1, error)
+        )
+        raise PolicyError(f"{path}:{line}: {problem}: write TOML, with text in quotes") from None

@@ -1,0 +1,89 @@
+// Serves Linux's calls on IPv4 sockets for trusted processes. A socket is ours from the first call
+// that would take it past the guest's own loopback.
+#pragma once
+
+#include "hv/base/rate_limit.hpp"
+#include "introspect/trust/kernel_call.hpp"
+#include "introspect/trust/members.hpp"
+#include "introspect/trust/sockets.hpp"
+
+namespace uw::trust {
+
+class SocketCalls {
+public:
+    SocketCalls(Hypervisor& hypervisor, const Manifest& manifest, Members& members);
+
+    Next serve(KernelCall& call);
+
+    // Interrupts this CPU, if the kernel has someone to wake.
+    void look(Cpu& cpu);
+
+    Spinlock lock; // For `sockets`.
+    Sockets sockets;
+
+private:
+    // A call, with who makes it and on what.
+    struct Use {
+        KernelCall& call;
+        Socket* socket;
+        std::optional<Member> member;
+
+        u64 kernels_own() const { return call.load<u64>(call.argument(0), Fact::socket_sock); }
+    };
+
+    using Direction = eventlog::NetworkConnect::Direction;
+
+    Next dispatch(KernelCall& call);
+    Next wake(KernelCall& call);
+    Next poll(KernelCall& call);
+    std::optional<Next> claim(Use& use, net::Endpoint peer, bool is_outward);
+    Next refuse(const Use& use, net::Endpoint peer, std::string_view reason, Next next);
+    void report(const Use& use, Direction direction, net::Endpoint peer);
+    Next wait(Use& use, bool may_not, Fact timeout, int would_block = -UW_EAGAIN);
+
+    // In socket_connections.cpp.
+    Next bind(Use& use);
+    Next listen(Use& use);
+    Next connect(Use& use);
+    Next accept(Use& use);
+    Next name(Use& use);
+    Next pass_error_on(Use& use);
+
+    // In socket_transfers.cpp.
+    Next send(Use& use);
+    Next receive(Use& use);
+    Next count_waiting(Use& use);
+
+    Hypervisor& hypervisor_;
+    const Manifest& manifest_;
+    Members& members_;
+    RateLimit refusals_;
+    Ticks next_interrupt_ = 0;
+    std::array<u8, UW_MAILBOX_DATA> bytes_{};
+};
+
+// A `struct sockaddr_in`.
+struct SocketAddress {
+    static constexpr u16 internet = 2;
+
+    static SocketAddress of(net::Endpoint endpoint) {
+        return {internet, __builtin_bswap16(endpoint.port), __builtin_bswap32(endpoint.address)};
+    }
+
+    // Of no family, if there is none.
+    static SocketAddress at(KernelCall& call, u64 address, int size) {
+        SocketAddress found{};
+        const bool is_whole = address != 0 && size >= static_cast<int>(sizeof found) &&
+                              call.read(address, {reinterpret_cast<u8*>(&found), sizeof found});
+        return is_whole ? found : SocketAddress{};
+    }
+
+    net::Endpoint endpoint() const { return {__builtin_bswap32(number), __builtin_bswap16(port)}; }
+
+    u16 family;
+    u16 port;
+    u32 number;
+    u64 padding = 0;
+};
+
+} // namespace uw::trust
