@@ -136,11 +136,12 @@ Outcome Inquiries::carry_out(const orders::ReadKept& wanted, Order& order) {
 
 Outcome Inquiries::carry_out(const orders::HashKept& wanted, Order& order) {
     const Outcome outcome = aim(wanted, hash_);
-    return outcome == Outcome::done
-               ? hash_.start(
-                     {.address = wanted.address, .size = wanted.size, .sparse = wanted.sparse},
-                     order)
-               : outcome;
+    return outcome == Outcome::done ? hash_.start({.address = wanted.address,
+                                                   .size = wanted.size,
+                                                   .sparse = wanted.sparse,
+                                                   .key = wanted.key},
+                                                  order)
+                                    : outcome;
 }
 
 Outcome Inquiries::carry_out(const orders::KeptRegisters& wanted, Order& order) {

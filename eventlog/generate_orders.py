@@ -64,9 +64,14 @@ struct {name} {{
 """
 
 
+def cpp_read(field: Table) -> str:
+    read = f"reader.read({cpp_arguments(field)});"
+    return f"if (!reader.at_end()) {{ {read} }}" if field.get("optional") else read
+
+
 def cpp_order(name: str, order: Table) -> str:
     takes = order.get("takes", [])
-    reads = "".join(f"        reader.read({cpp_arguments(field)});\n" for field in takes)
+    reads = "".join(f"        {cpp_read(field)}\n" for field in takes)
     replies = "".join(
         cpp_reply(struct, order[key])
         for key, struct in (("gives", "Answer"), ("parts", "Part"))

@@ -7,7 +7,8 @@ MBEDTLS := $(BUILD)/mbedtls
 LZ4 := $(BUILD)/lz4
 ZYDIS := $(BUILD)/zydis
 ZYDIS_SOURCES := $(addprefix $(ZYDIS)/src/,Decoder.c DecoderData.c SharedData.c)
-LIBRARY_SOURCES := $(MBEDTLS)/library/sha256.c $(LZ4)/lib/lz4.c $(ZYDIS_SOURCES)
+HASH_SOURCES := $(addprefix $(MBEDTLS)/library/,poly1305.c sha256.c)
+LIBRARY_SOURCES := $(HASH_SOURCES) $(LZ4)/lib/lz4.c $(ZYDIS_SOURCES)
 LIBRARY_FLAGS := -isystem $(MBEDTLS)/include -DMBEDTLS_CONFIG_FILE='"hv/mbedtls_config.h"' \
     -isystem $(LZ4)/lib -DLZ4_FREESTANDING=1 -DLZ4LIB_VISIBILITY= \
     $(foreach name,memcpy memmove memset,-DLZ4_$(name)=__builtin_$(name)) \
@@ -32,7 +33,7 @@ $(BUILD)/hv/%.o: % mk/hypervisor.mk tools/underwatch/version.py | $(GENERATED) b
 	$(call step,CXX)
 	@$(CXX) $(HV_LANGUAGE) $(HV_CODE) -frandom-seed=$< -MMD -MP -c $< -o $@
 
-$(MBEDTLS)/library/sha256.c: | build-packages
+$(HASH_SOURCES) &: | build-packages
 	$(call step,PREPARE)
 	@$(call unpack,mbedtls,$(MBEDTLS),include library)
 

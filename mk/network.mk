@@ -6,8 +6,8 @@ LWIP_SOURCES := $(addprefix $(LWIP)/src/,netif/ethernet.c \
         tcp_in.c tcp_out.c timeouts.c udp.c) \
     $(addprefix core/ipv4/,dhcp.c etharp.c icmp.c ip4.c ip4_addr.c))
 TLS_SOURCES := $(addprefix $(MBEDTLS)/library/,chacha20.c chachapoly.c cipher.c cipher_wrap.c \
-    constant_time.c md.c memory_buffer_alloc.c platform.c platform_util.c poly1305.c sha256.c ssl_ciphersuites.c \
-    ssl_msg.c ssl_tls.c ssl_tls12_server.c)
+    constant_time.c md.c memory_buffer_alloc.c platform.c platform_util.c ssl_ciphersuites.c \
+    ssl_msg.c ssl_tls.c ssl_tls12_server.c) $(HASH_SOURCES)
 STACK_SOURCES := $(wildcard hv/net/stack/*.c)
 GENERATED += $(LWIP)/src/core/init.c
 
@@ -19,7 +19,7 @@ $(LWIP_SOURCES) &: | build-packages
 	$(call step,PREPARE)
 	@$(call unpack,lwip,$(LWIP),src)
 
-$(filter-out %/sha256.c,$(TLS_SOURCES)): $(MBEDTLS)/library/sha256.c ;
+$(filter-out $(HASH_SOURCES),$(TLS_SOURCES)): $(HASH_SOURCES) ;
 
 $(STACK_SOURCES:%=$(BUILD)/stack/%.o): STACK_FLAGS += $(WARNINGS)
 $(STACK_OBJECTS): $(BUILD)/stack/%.o: % mk/network.mk | $(GENERATED)

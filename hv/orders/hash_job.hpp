@@ -3,6 +3,7 @@
 
 #include "hv/orders/range_job.hpp"
 
+#include <mbedtls/poly1305.h>
 #include <mbedtls/sha256.h>
 
 namespace uw {
@@ -18,8 +19,12 @@ private:
     Outcome take_hole(u64, const Stretch& hole, Order&) override { return outcome_of(hole.kind); }
     Outcome finish(u64 size, Order& order) override;
 
+    void add(std::span<const u8> bytes);
+
     bool sparse_ = false;
-    mbedtls_sha256_context context_{};
+    bool is_keyed_ = false;
+    mbedtls_sha256_context plain_{};
+    mbedtls_poly1305_context keyed_{};
 };
 
 } // namespace uw

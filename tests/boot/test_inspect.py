@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from cryptography.hazmat.primitives.poly1305 import Poly1305
 
 from tests.boot.guest import PATIENCE, catch_up, machine_with_programs, of_type, sh
 from tests.boot.landmark import (
@@ -155,6 +156,8 @@ def test_hashes_are_those_of_hashlib(machine, known):
     sparse = hashlib.sha256(bytes(8) + CONTENT[-PAGE:]).digest()
     assert memory.hash(known.zeros - PAGE, 2 * PAGE, sparse=True) == sparse
     assert memory.hash(known.address, 0) == hashlib.sha256().digest()
+    key, data = bytes(range(32)), memory.read(known.address + 3, 70000)
+    assert memory.hash(known.address + 3, 70000, key=key) == Poly1305.generate_tag(key, data)
 
 
 def test_search_finds_every_match_across_pages_and_holes(machine, known):

@@ -124,14 +124,14 @@ class Memory:
             piece = data[offset : offset + PAGE_SIZE]
             self._order_whole("write", address + offset, len(piece), {"data": piece})
 
-    def hash(self, address: int, size: int, sparse: bool = False) -> bytes:
-        """The SHA-256 of the range, or with `sparse` as docs/orders.md defines it.
+    def hash(self, address: int, size: int, sparse: bool = False, key: bytes = b"") -> bytes:
+        """The SHA-256 of the range, or with `sparse` or a `key` as docs/orders.md defines it.
 
         It is one order, so other clients wait for it.
         """
         _checked_end(address, size)
-        answer = self._order_whole("hash", address, size, {"size": size, "sparse": sparse})
-        return bytes(answer["digest"])
+        fields = {"size": size, "sparse": sparse} | ({"key": key} if key else {})
+        return bytes(self._order_whole("hash", address, size, fields)["digest"])
 
     def search(
         self, pattern: bytes, address: int, size: int, limit: int | None = None

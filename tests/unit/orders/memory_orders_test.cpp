@@ -193,6 +193,20 @@ TEST_F(MemoryOrdersTest, TheHashIsThatOfTheStandard) {
               (Bytes{0xba, 0x78, 0x16, 0xbf, 0x8f, 0x01, 0xcf, 0xea})); // FIPS 180-2, B.1.
 }
 
+TEST_F(MemoryOrdersTest, AKeyedHashIsPoly1305) { // RFC 8439, section 2.5.2.
+    const std::string_view text = "Cryptographic Forum Research Group";
+    Bytes key{0x85, 0xd6, 0xbe, 0x78, 0x57, 0x55, 0x6d, 0x33, 0x7f, 0x44, 0x52,
+              0xfe, 0x42, 0xd5, 0x06, 0xa8, 0x01, 0x03, 0x80, 0x8a, 0xfb, 0x0d,
+              0xb2, 0xfd, 0x4a, 0xbf, 0xf6, 0xaf, 0x41, 0x49, 0xf5, 0x1b};
+    std::memcpy(&byte_at(0), text.data(), text.size());
+    const GivenOrder order = give(orders::Hash{root, 4, base, text.size(), false, key});
+    auto fields = order.answer_fields();
+    EXPECT_EQ(take_bytes(fields), (Bytes{0xa8, 0x06, 0x1d, 0xc1, 0x30, 0x51, 0x36, 0xc6, 0xc2, 0x2b,
+                                         0x8b, 0xaf, 0x0c, 0x01, 0x27, 0xa9}));
+    key.pop_back();
+    EXPECT_EQ(give(orders::Hash{root, 4, base, 1, false, key}).outcome, Outcome::bad_value);
+}
+
 TEST_F(MemoryOrdersTest, AWriteIsWholeOrNothing) {
     const Bytes two{1, 2};
     EXPECT_EQ(give(orders::Write{root, 4, base + 3 * page_size - 1, two}).outcome,

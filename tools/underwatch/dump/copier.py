@@ -2,11 +2,17 @@
 
 The file itself is the record of progress. What it holds is compared by hash with what the
 hypervisor sees, so a first copy, a resumed one and their verification are all the same work.
+
+The hash is Poly1305, which takes the hypervisor a seventh of SHA-256's instructions. The guest sees
+neither the key nor any tag, so one key can serve a whole dump, and the guest can make no collision.
 """
 
 import hashlib
 import os
+import secrets
 from collections.abc import Callable, Iterator
+
+from cryptography.hazmat.primitives.poly1305 import Poly1305
 
 from underwatch.dump.formats import PAGE, Extent, Layout
 from underwatch.dump.partial import write_at
@@ -14,16 +20,17 @@ from underwatch.errors import UnderwatchError
 from underwatch.memory import Memory
 
 BLOCK = 512 * PAGE
-_PIECE = 8 * PAGE  # A block that differs is compared again in pieces, at 60 link bytes each.
+_PIECE = 8 * PAGE  # A block that differs is compared again in pieces, at 80 link bytes each.
 _TRIES = 3
 
 _ZERO_PAGE = bytes(PAGE)
-_ALL_ZEROS = hashlib.sha256().digest()
+_KEY_SIZE, _TAG_SIZE = 32, 16
 
 
 class Copier:
     def __init__(self, memory: Memory, fd: int, live: bool) -> None:
         self._memory, self._fd, self._live = memory, fd, live
+        self._key = secrets.token_bytes(_KEY_SIZE)
         self.fetched = 0  # Bytes of RAM that crossed the link, before compression.
 
     def copy_all(self, layout: Layout, on_copied: Callable[[int, int], None]) -> int:
@@ -38,15 +45,15 @@ class Copier:
 
     def copy(self, block: Extent) -> int:
         """Returns how many of its bytes kept changing, and so could not be verified."""
-        if self._stored_hash(block) == _ALL_ZEROS:
+        if not any(_used_pages(self._stored(block))):
             self._fetch(block)
-        if self._stored_hash(block) == self._true_hash(block):
+        if self._is_stored(block, self._true_hash(block)):
             return 0
         return sum(piece.size for piece in block.split(_PIECE) if not self._mend(piece))
 
     def _mend(self, piece: Extent) -> bool:
         seen = [self._true_hash(piece)]
-        while seen[-1] != self._stored_hash(piece):
+        while not self._is_stored(piece, seen[-1]):
             if len(seen) > _TRIES:
                 # Devices write to memory even while the CPUs stand still.
                 if self._live or len(set(seen)) > 1:
@@ -78,20 +85,22 @@ class Copier:
     def _stored(self, extent: Extent) -> bytes:
         return os.pread(self._fd, extent.size, extent.offset)
 
-    def _stored_hash(self, extent: Extent) -> bytes:
-        return sparse_hash(self._stored(extent))
+    def _is_stored(self, extent: Extent, true_hash: bytes) -> bool:
+        """A hypervisor that knows no keys gives SHA-256."""
+        key = self._key if len(true_hash) == _TAG_SIZE else b""
+        return sparse_hash(self._stored(extent), key) == true_hash
 
     def _true_hash(self, extent: Extent) -> bytes:
-        return self._memory.hash(extent.address, extent.size, sparse=True)
+        return self._memory.hash(extent.address, extent.size, sparse=True, key=self._key)
 
 
-def sparse_hash(data: bytes) -> bytes:
+def sparse_hash(data: bytes, key: bytes = b"") -> bytes:
     """As the `hash` order makes it."""
-    digest = hashlib.sha256()
+    digest = Poly1305(key) if key else hashlib.sha256()
     for offset, page in _used_pages(data):
         digest.update(offset.to_bytes(8, "little"))
         digest.update(page)
-    return digest.digest()
+    return digest.finalize() if isinstance(digest, Poly1305) else digest.digest()
 
 
 def _used_pages(data: bytes) -> Iterator[tuple[int, bytes]]:

@@ -75,11 +75,12 @@ class OrderType:
 
     def encode(self, fields: Mapping[str, object]) -> bytes:
         """The order's type and fields."""
-        names = [field.name for field in self.takes]
+        sent = [field for field in self.takes if field.name in fields or not field.optional]
+        names = [field.name for field in sent]
         if set(names) != set(fields):
             wanted = ", ".join(names) or "no fields"
             raise OrderError(f"`{self.name}` takes {wanted}: give just that", "bad_value")
-        return number(self.id) + b"".join(field.encode(fields[field.name]) for field in self.takes)
+        return number(self.id) + b"".join(field.encode(fields[field.name]) for field in sent)
 
 
 def decode(fields: list[Field], data: bytes) -> Fields:
