@@ -40,23 +40,15 @@ CpuidResult hypervisor_leaf(u32 number) {
 
 constexpr CpuidResult everything{~0U, ~0U, ~0U, ~0U};
 
-u32 mirror(u64 cr4, u64 control, x86::Feature shown_in) {
-    return (cr4 & control) != 0 ? shown_in.mask() : 0;
-}
-
-CpuidResult operator&(const CpuidResult& result, const CpuidResult& kept) {
-    return {result.eax & kept.eax, result.ebx & kept.ebx, result.ecx & kept.ecx,
-            result.edx & kept.edx};
-}
-
 } // namespace
 
 CpuidPolicy::CpuidPolicy(const Backend::Features& withheld, bool set_hypervisor_bit)
     : extended_kept_(everything),
       hypervisor_bit_(set_hypervisor_bit ? feature::hypervisor.mask() : 0) {
-    for (auto& kept : basic_kept_) {
-        kept.fill(everything);
-        kept[leaf::monitor] = kept[leaf::trace] = {};
+    basic_kept_.fill(everything);
+    for (u32 subleaf = 0; subleaf < subleaf_classes; ++subleaf) {
+        basic_kept_[slot_of(leaf::monitor, subleaf)] = {};
+        basic_kept_[slot_of(leaf::trace, subleaf)] = {};
     }
     for (const x86::Feature& each : set_by_us) {
         hide(each);
@@ -78,7 +70,7 @@ void CpuidPolicy::hide(x86::Feature hidden) {
         hidden.leaf == leaf::structured_features || hidden.leaf == leaf::xsave;
     for (u32 subleaf = 0; subleaf < subleaf_classes; ++subleaf) {
         if (subleaf == hidden.subleaf || !has_subleaves) {
-            basic_kept_[subleaf][hidden.leaf].*hidden.word &= ~hidden.mask();
+            basic_kept_[slot_of(hidden.leaf, subleaf)].*hidden.word &= ~hidden.mask();
         }
     }
 }
@@ -96,33 +88,12 @@ CpuidResult CpuidPolicy::high_leaf(CpuidResult result, u32 number) const {
             result.eax |= x86::mappable_width.place(PageTable::address_bits);
         }
     }
-    return number == leaf::extended_features ? result & extended_kept_ : result;
+    return number == leaf::extended_features ? masked(result, extended_kept_) : result;
 }
 
-void CpuidPolicy::emulate(Vcpu& vcpu) const {
-    x86::Registers& registers = vcpu.registers();
+[[gnu::noinline]] void CpuidPolicy::answer_high_leaf(x86::Registers& registers) const {
     const u32 number = registers[Gpr::rax];
-    const u32 subleaf = registers[Gpr::rcx];
-    CpuidResult result = x86::cpuid(number, subleaf);
-    if (number < basic_leaves) [[likely]] {
-        result = result & basic_kept_[std::min(subleaf, subleaf_classes - 1)][number];
-    } else {
-        result = high_leaf(result, number);
-    }
-    registers[Gpr::rax] = result.eax;
-    registers[Gpr::rbx] = result.ebx;
-    registers[Gpr::rcx] = result.ecx;
-    registers[Gpr::rdx] = result.edx;
-
-    // The processor has just mirrored the hypervisor's CR4 in these bits, and not the guest's.
-    if (number == leaf::features) {
-        registers[Gpr::rcx] |=
-            mirror(vcpu.cr4(), x86::cr4::xsave, feature::xsave_enabled) | hypervisor_bit_;
-    } else if (number == leaf::structured_features && subleaf == 0) {
-        registers[Gpr::rcx] |=
-            mirror(vcpu.cr4(), x86::cr4::protection_keys, feature::protection_keys_enabled);
-    }
-    vcpu.skip_instruction();
+    put(high_leaf(x86::cpuid(number, registers[Gpr::rcx]), number), registers);
 }
 
 } // namespace uw

@@ -28,35 +28,57 @@ extern "C" [[gnu::used]] void resume_failed() {
     panic("VMRESUME failed", exit_info::instruction_error.read());
 }
 
-[[gnu::flatten]] Exit VmxVcpu::run() {
-    for (;;) {
-        // A guest that exits before the timer can expire must not be able to put the deadline off.
-        const auto remaining = static_cast<std::int64_t>(deadline_ - now());
-        if (remaining <= 0) [[unlikely]] {
-            return exits::Attention{};
-        }
-        // In this order: an NMI before the test is seen by it, and one after it zeroes the timer.
-        guest::preemption_timer.write((remaining >> timer_shift_) + 1);
-        std::atomic_signal_fence(std::memory_order_seq_cst);
-        if (entry_cancelled_.load(std::memory_order_relaxed)) [[unlikely]] {
-            return on_cancelled_entry();
-        }
-        resume_guest(&registers_);
-
-        const auto reason = static_cast<Reason>(exit_info::reason.read());
-        if (activity_ != Activity::running || stepping_) [[unlikely]] {
-            return decode(reason);
-        }
-        if (reason == Reason::cpuid) {
-            count(ExitReason::cpuid);
-            cpuid_.emulate(*this);
-        } else if (reason != Reason::port || !answer_port_at_once()) {
-            return decode(reason);
-        }
-    }
+extern "C" [[gnu::used, gnu::flatten]] bool answer_at_once(VmxVcpu* vcpu) {
+    return vcpu->answer_at_once();
 }
 
-bool VmxVcpu::answer_port_at_once() {
+Exit VmxVcpu::run() {
+    if (!wind_timer(deadline_)) [[unlikely]] {
+        return exits::Attention{};
+    }
+    if (is_entry_cancelled()) [[unlikely]] {
+        return on_cancelled_entry();
+    }
+    answers_until_ = activity_ == Activity::running && !stepping_ ? deadline_ : 0;
+    resume_guest(&registers_, this);
+    return decode(static_cast<Reason>(exit_info::reason.read()));
+}
+
+// A guest that exits before the timer can expire must not be able to put the deadline off.
+bool VmxVcpu::wind_timer(Ticks deadline) const {
+    Ticks remaining = 0;
+    if (__builtin_sub_overflow(deadline, now(), &remaining)) [[unlikely]] {
+        return false;
+    }
+    guest::preemption_timer.write((remaining >> timer_shift_) + 1);
+    return true;
+}
+
+// After the timer is wound: an NMI before this test is seen by it, and one after it zeroes the
+// timer.
+bool VmxVcpu::is_entry_cancelled() const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return entry_cancelled_.load(std::memory_order_relaxed);
+}
+
+bool VmxVcpu::may_go_on() const {
+    return wind_timer(answers_until_) && !is_entry_cancelled();
+}
+
+bool VmxVcpu::answer_at_once() {
+    const auto reason = static_cast<Reason>(exit_info::reason.read());
+    if (reason != Reason::cpuid) {
+        return reason == Reason::port && answer_port_at_once();
+    }
+    if (!may_go_on()) [[unlikely]] {
+        return false;
+    }
+    count(ExitReason::cpuid);
+    cpuid_.emulate(*this);
+    return true;
+}
+
+[[gnu::noinline, gnu::flatten]] bool VmxVcpu::answer_port_at_once() {
     constexpr u64 byte = port_exit::size_less_one.place(0);
     constexpr u64 doubleword = port_exit::size_less_one.place(3);
     const u64 details = exit_info::qualification.read();
@@ -69,7 +91,7 @@ bool VmxVcpu::answer_port_at_once() {
                                     port_access_of(known | (details & port_exit::port.mask())),
                                     registers_[Gpr::rax]);
     };
-    if (quick_ports_ == nullptr ||
+    if (quick_ports_ == nullptr || !may_go_on() ||
         !(answer_if(byte | port_exit::input) || answer_if(byte) || answer_if(doubleword))) {
         return false;
     }
@@ -78,7 +100,7 @@ bool VmxVcpu::answer_port_at_once() {
     return true;
 }
 
-[[gnu::noinline]] Exit VmxVcpu::decode(Reason reason) {
+Exit VmxVcpu::decode(Reason reason) {
     // System management mode can end a halt unseen.
     if (activity_ == Activity::halted && guest::activity.read() == ActivityState::active) {
         set_activity(Activity::running);

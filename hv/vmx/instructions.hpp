@@ -53,17 +53,20 @@ void launch_guest(const x86::Registers* registers);
 // The host's RIP for the first exit, with the function to call on top of its stack.
 void first_exit();
 
-// The host's RIP for every other exit. It returns from `resume_guest`.
+// The host's RIP for every other exit. It returns from `resume_guest`, unless the vCPU can answer
+// at once.
 void later_exit();
 }
 
+class VmxVcpu;
+
 // Runs the guest until its next exit. The compiler is left to save what it still needs.
-inline void resume_guest(x86::Registers* registers) {
+inline void resume_guest(x86::Registers* registers, VmxVcpu* vcpu) {
     asm volatile("call resume_clobbering_all"
-                 : "+D"(registers)
+                 : "+D"(registers), "+S"(vcpu)
                  :
-                 : "rax", "rcx", "rdx", "rbx", "rsi", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
-                   "r15", "cc", "memory");
+                 : "rax", "rcx", "rdx", "rbx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+                   "cc", "memory");
 }
 
 } // namespace uw::vmx

@@ -30,22 +30,36 @@ END first_exit
 // Keeps only RBP and RSP.
 FUNCTION resume_clobbering_all
     push rbp
+    push rsi
     push rdi
     mov eax, VMCS_HOST_RSP
     vmwrite rax, rsp
     LOAD_GUEST
     vmresume
-    mov rbp, [rsp + 8]
+.Lfailed:
+    mov rbp, [rsp + 16]
     and rsp, -16
     call resume_failed
 END resume_clobbering_all
 
+// The stack has the registers' place, the vCPU, and the RBP of `resume_clobbering_all`'s caller.
 FUNCTION later_exit
     push rdi
     mov rdi, [rsp + 8]
-    EACH_REGISTER STORE_AT_RDI
-    pop qword ptr [rdi + RDI_OFFSET]
+    EACH_SCRATCH_REGISTER STORE_AT_RDI
+    mov rdi, [rsp + 16]
+    call answer_at_once
+    mov rdi, [rsp + 8]
+    test al, al
+    jz 1f
+    EACH_SCRATCH_REGISTER LOAD_FROM_RDI
     pop rdi
+    vmresume
+    jmp .Lfailed
+
+1:  EACH_KEPT_REGISTER STORE_AT_RDI
+    pop qword ptr [rdi + RDI_OFFSET]
+    add rsp, 16
     pop rbp
     ret
 END later_exit

@@ -65,6 +65,9 @@ public:
     void step_on(u64 view_root) override;
     void leave_view() override;
 
+    // For the commonest exits, before RBP and R12 to R15 are saved. True sends the guest back in.
+    bool answer_at_once();
+
 private:
     // Tags are private to a CPU, so all can use the same one.
     static constexpr u16 vpid = 1;
@@ -75,6 +78,9 @@ private:
 
     void write_controls();
 
+    bool wind_timer(Ticks deadline) const;
+    bool is_entry_cancelled() const;
+    bool may_go_on() const;
     Exit decode(Reason reason);
     Exit on_exception_or_nmi();
     Exit on_fault(u32 description);
@@ -123,6 +129,7 @@ private:
 
     // Shared with the NMI handler.
     std::atomic<bool> entry_cancelled_{false};
+    Ticks answers_until_ = 0; // For `answer_at_once`: the deadline, unless it halts or steps.
     std::atomic<u32> queued_nmis_{0};
 
     Region vmxon_region_{};

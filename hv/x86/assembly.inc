@@ -14,15 +14,30 @@
     .size \name, . - \name
 .endm
 
-// Applies `operation REGISTER, OFFSET` to each member of x86::Registers but RSP and RDI.
-.macro EACH_REGISTER operation
+// Applies `operation REGISTER, OFFSET` to those members of x86::Registers that are not `_`.
+.macro EACH_OF operation, registers:vararg
     .set place, 0
-    .irp register, rax, rcx, rdx, rbx, skip, rbp, rsi, skip, r8, r9, r10, r11, r12, r13, r14, r15
-    .ifnc \register, skip
+    .irp register, \registers
+    .ifnc \register, _
     \operation \register, place
     .endif
     .set place, place + 8
     .endr
+.endm
+
+// Those that a function may change, but for RDI; and RBX, which CPUID fills.
+.macro EACH_SCRATCH_REGISTER operation
+    EACH_OF \operation, rax, rcx, rdx, rbx, _, _, rsi, _, r8, r9, r10, r11
+.endm
+
+.macro EACH_KEPT_REGISTER operation
+    EACH_OF \operation, _, _, _, _, _, rbp, _, _, _, _, _, _, r12, r13, r14, r15
+.endm
+
+// All but RSP and RDI.
+.macro EACH_REGISTER operation
+    EACH_SCRATCH_REGISTER \operation
+    EACH_KEPT_REGISTER \operation
 .endm
 
 .set RSP_OFFSET, 4 * 8

@@ -4,6 +4,7 @@ Arguments name the parts to measure, if not all.
 """
 
 import json
+import statistics
 import sys
 import tempfile
 import time
@@ -77,6 +78,11 @@ def compile_again(machine):
     return costs.run_without_idling(machine, f"{MAKE} {OBJECTS}", native=False)
 
 
+def ticks_to_name():
+    with machine_with_programs() as machine:
+        return costs.ticks_to_name_an_exec(machine, count=2000)
+
+
 def measure_inspection(say):
     say("attaching and dumping")
     with tempfile.TemporaryDirectory() as folder, machine_with_programs(memory=256) as machine:
@@ -84,8 +90,7 @@ def measure_inspection(say):
         machine.disable("names")
         dumped = costs.link_bytes(machine, lambda: machine.dump(Path(folder, "core")))
     say("names")
-    with machine_with_programs() as machine:
-        naming = costs.ticks_to_name_an_exec(machine, count=2000)
+    naming = statistics.median(ticks_to_name() for _ in range(3))
     with machine_with_programs(baud=115_200) as machine:
         slow_naming = costs.ticks_to_name_an_exec(machine, count=100, spins=SPINS_AT_115200)
     return [

@@ -13,7 +13,7 @@ from tests.boot.hardware import device
 from underwatch import connect
 from underwatch.linux import find_kernel
 
-MAX_CPUID_TICKS = 150
+MAX_CPUID_TICKS = 100
 MAX_EXITS_FOR_CALLS = 2_000
 MAX_OVERHEAD = 0.01
 MAX_DETECTION_OVERHEAD = 0.005

@@ -77,8 +77,11 @@ void vmx::invvpid(Scope scope, u16 vpid) {
     }
 }
 
-void vmx::resume_guest(x86::Registers* registers) {
+void vmx::resume_guest(x86::Registers* registers, VmxVcpu* vcpu) {
     running->resume(*registers);
+    while (vcpu->answer_at_once()) {
+        running->resume(*registers);
+    }
 }
 
 // In place of launch.cpp, which reads the real processor: a guest in 64-bit mode with PCIDs.

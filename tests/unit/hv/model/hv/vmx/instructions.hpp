@@ -11,6 +11,8 @@ u64 vmread(u64 field);
 void vmwrite(u64 field, u64 value);
 void invept(u64 ept_pointer);
 void invvpid(Scope scope, u16 vpid);
-void resume_guest(x86::Registers* registers);
+
+class VmxVcpu;
+void resume_guest(x86::Registers* registers, VmxVcpu* vcpu);
 
 } // namespace uw::vmx
