@@ -106,10 +106,20 @@ Exit SvmVcpu::decode() {
     case Code::skinit: // CPUID offers none of these.
         raise(x86::Vector::invalid_opcode);
         return counted(ExitReason::other, exits::Handled{});
+    case Code::invalid_state:
+        return counted(ExitReason::other, on_invalid_state());
     default:
-        panic("an exit that the controls do not allow, or a failed entry",
-              static_cast<u32>(control.code));
+        panic("an exit that the controls do not allow", static_cast<u32>(control.code));
     }
+}
+
+// QEMU exits so for a bad value for CR3 or CR4, where a processor faults. It also lets the guest
+// give CR0 a value that it then refuses to run. Such a CPU stays where it is, until a rollback.
+[[gnu::noinline]] Exit SvmVcpu::on_invalid_state() {
+    if (u64 value = 0; decode_moved_value(value)) {
+        raise(x86::Vector::general_protection);
+    }
+    return exits::Unsupported{"a state of the CPU that AMD-V refuses to run"};
 }
 
 unsigned SvmVcpu::instruction_length() const {

@@ -117,6 +117,7 @@ private:
     Exit on_nested_fault();
     Exit on_cr3_write();
     Exit on_guarded_write(exits::ControlWrite::Target target, u64 old_value, u64 guarded);
+    Exit on_invalid_state();
     Exit on_init();
     bool decode_moved_value(u64& value) const;
     Virtual string_operand(const Decoded& decoded, bool is_output) const;

@@ -37,6 +37,7 @@ enum class Code : u32 {
     icebp = 0x88,
     mwait = 0x8b,
     nested_fault = 0x400,
+    invalid_state = 0xffff'ffff,
 };
 
 constexpr Code code_of(x86::Vector vector) {
