@@ -29,6 +29,7 @@ STATIC CONST struct {
     {"disk", TryDisk},
     {"endless-loops", TryEndlessLoops},
     {"firmware", TryFirmware},
+    {"havoc", TryHavoc},
     {"hostile-dma", TryHostileDma},
     {"hypervisor-memory", TryHypervisorMemory},
     {"in-service", TryInService},

@@ -31,15 +31,15 @@ def cut_power(pid):
 class Ram:
     """The guest's RAM in the emulator's own memory: a truth that owes nothing to the hypervisor."""
 
-    def __init__(self, machine, image):
+    def __init__(self, machine, image, landmark=None):
         self._pid, self._banks = emulator_with(image), machine.memory_map()
         maps = re.findall(r"^(\w+)-(\w+) rw-p", Path(f"/proc/{self._pid}/maps").read_text(), re.M)
         self._base = 0
         start, end = max(
             ([int(edge, 16) for edge in pair] for pair in maps), key=lambda x: x[1] - x[0]
         )
-        # Other mappings may have merged with it. The kernel's banner shows where it starts.
-        address = (
+        # Other mappings may have merged with it. A page unlike any other shows where it starts.
+        address = landmark or (
             machine.kernel().memory.translate(machine.kernel().symbols["linux_banner"]).physical
         )
         page = machine.physical.read(address - address % PAGE, PAGE)

@@ -14,7 +14,7 @@ STATIC volatile UINT64 mWritersDone;
 VOID FindHypervisor(OUT UINT64* Base, OUT UINT64* Size) {
     *Base = *Size = 0;
     FOR_EACH_REGION(Region) {
-        if (Region->Type == EfiReservedMemoryType &&
+        if (Region->Type == EfiReservedMemoryType && (Region->Attribute & EFI_MEMORY_WB) != 0 &&
             EFI_PAGES_TO_SIZE(Region->NumberOfPages) > *Size) {
             *Base = Region->PhysicalStart;
             *Size = EFI_PAGES_TO_SIZE(Region->NumberOfPages);

@@ -10,7 +10,7 @@ extern EFI_RUNTIME_SERVICES* gRuntime;
 /// What follows the colon in a topic's name among the options.
 extern CONST CHAR8* gArgument;
 
-/// The largest reserved region of the firmware's map.
+/// The largest reserved region of RAM in the firmware's map.
 VOID FindHypervisor(OUT UINT64* Base, OUT UINT64* Size);
 
 VOID ReportSignature(VOID);
@@ -33,6 +33,7 @@ VOID TryDelivery(VOID);
 VOID TryDisk(VOID);
 VOID TryEndlessLoops(VOID);
 VOID TryFirmware(VOID);
+VOID TryHavoc(VOID);
 VOID TryHostileDma(VOID);
 VOID TryHypervisorMemory(VOID);
 VOID TryInService(VOID);
