@@ -94,7 +94,8 @@ Network::Answer Network::call(const Call& wanted) {
             answer = {mailbox.result, mailbox.endpoint};
             const size_t given = std::min<size_t>(std::max(answer.result, 0), size);
             std::memcpy(wanted.out.data(), mailbox.data, std::min(given, wanted.out.size()));
-            answer.result = answer.result > 0 && !wanted.in.empty() ? given : answer.result;
+            answer.result =
+                answer.result > 0 && !wanted.in.empty() ? static_cast<int>(given) : answer.result;
         }
     }
     const bool is_poll = wanted.kind == UW_POLL || wanted.kind == UW_LINK_RECEIVE;

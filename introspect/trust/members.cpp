@@ -105,7 +105,7 @@ void Members::place(Cpu& cpu, const Member* member) {
         cpu.use_fence(nullptr);
         return;
     }
-    const u64 owner = member->state == State::trusted ? member->program : Manifest::max_programs;
+    const u64 owner = member->is_trusted() ? member->program : Manifest::max_programs;
     if (std::exchange(state.admitted_for, owner) != owner) {
         state.fence->forget();
     }
@@ -126,7 +126,7 @@ Range Members::admit(Cpu& cpu, Physical address) {
     Member* member = running_on(cpu.id());
     if (member != nullptr && member->state == State::checking) {
         check_more(cpu, *member);
-    } else if (member != nullptr && member->state == State::trusted) {
+    } else if (member != nullptr && member->is_trusted()) {
         if (hashed && manifest_.has(member->program, hashed->digest, Manifest::anywhere)) {
             return page_at(address);
         }
@@ -184,7 +184,7 @@ void Members::guest_writes_code(CpuId cpu) {
     Member* member = running_on(cpu);
     const Translation own =
         hypervisor_.memory.translate(writer.vcpu().paging(), writer.vcpu().instruction_pointer());
-    if (member != nullptr && member->state == State::trusted && own.user && own.writable) {
+    if (member != nullptr && member->is_trusted() && own.user && own.writable) {
         end(cpu, *member, "it changes its own code");
         place(writer, member);
     }
@@ -193,8 +193,7 @@ void Members::guest_writes_code(CpuId cpu) {
 std::optional<Member> Members::trusted_on(CpuId cpu) {
     const Locked locked(lock_);
     const Member* member = running_on(cpu);
-    return member != nullptr && member->state == State::trusted ? std::optional{*member}
-                                                                : std::nullopt;
+    return member != nullptr && member->is_trusted() ? std::optional{*member} : std::nullopt;
 }
 
 bool Members::shields(Physical root) {
@@ -204,7 +203,7 @@ bool Members::shields(Physical root) {
 }
 
 void Members::report_start(CpuId cpu, const Member& member) {
-    if (member.state == State::trusted) {
+    if (member.is_trusted()) {
         hypervisor_.reporter.emit(
             cpu, eventlog::TrustStart{.space = member.space,
                                       .pid = member.pid,

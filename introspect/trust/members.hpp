@@ -18,6 +18,8 @@ struct Member {
         ended, // Its memory stays shielded.
     };
 
+    bool is_trusted() const { return state == State::trusted; }
+
     Physical root;
     u64 space = 0; // 0 for a child that has yet to run.
     u64 pid = 0;

@@ -66,9 +66,10 @@ Next SocketCalls::dispatch(KernelCall& call) {
         return Next::pass();
     }
     if (call.load<u64>(call.task(), Fact::task_memory) != 0) { // A kernel thread borrows any space.
-        use.member = members_.trusted_on(call.cpu.id());
+        use.member = members_.trusted_on(call.cpu.id()).value_or(Member{});
     }
-    if (use.socket != nullptr && (!use.member || use.member->program != use.socket->program)) {
+    if (use.socket != nullptr &&
+        (!use.member.is_trusted() || use.member.program != use.socket->program)) {
         return refuse(use, use.socket->peer, "the socket is another program's, or trust has ended",
                       Next::give(-UW_EPERM));
     }
@@ -110,11 +111,11 @@ std::optional<Next> SocketCalls::claim(Use& use, net::Endpoint peer, bool is_out
     if (is_outward ? peer.address == 0 || peer.address >> 24 == loopback_network : !is_own) {
         return use.socket == nullptr ? Next::pass() : Next::give(-UW_ENETUNREACH);
     }
-    if (!use.member) {
+    if (!use.member.is_trusted()) {
         return is_outward ? refuse(use, peer, "the process is not trusted", Next::pass())
                           : Next::pass();
     }
-    if (is_outward && !manifest_[use.member->program].may_reach(peer)) {
+    if (is_outward && !manifest_[use.member.program].may_reach(peer)) {
         return refuse(use, peer, "the manifest lacks this destination", Next::give(-UW_EPERM));
     }
     if (is_outward && hypervisor_.network.is_withheld) {
@@ -131,7 +132,7 @@ std::optional<Next> SocketCalls::claim(Use& use, net::Endpoint peer, bool is_out
         }
         use.socket =
             sockets.add({.address = call.argument(0),
-                         .program = use.member->program,
+                         .program = use.member.program,
                          .role = protocol == tcp ? Socket::Role::fresh : Socket::Role::datagrams});
     }
     return use.socket != nullptr ? std::nullopt : std::optional{Next::give(-UW_ENOBUFS)};
@@ -144,7 +145,7 @@ Next SocketCalls::refuse(const Use& use, net::Endpoint peer, std::string_view re
             cpu, eventlog::NetworkRefuse{
                      .space = members_.space_on(cpu),
                      .pid = use.call.load<u32>(use.call.task(), Fact::task_pid),
-                     .program = use.member ? manifest_[use.member->program].name() : "",
+                     .program = use.member.is_trusted() ? manifest_[use.member.program].name() : "",
                      .peer = text_of(net::spell(peer.address)),
                      .port = peer.port,
                      .reason = reason});
@@ -156,9 +157,9 @@ void SocketCalls::report(const Use& use, Direction direction, net::Endpoint peer
     using Protocol = eventlog::NetworkConnect::Protocol;
     hypervisor_.reporter.emit(
         use.call.cpu.id(), eventlog::NetworkConnect{
-                               .space = use.member->space,
-                               .pid = use.member->pid,
-                               .program = manifest_[use.member->program].name(),
+                               .space = use.member.space,
+                               .pid = use.member.pid,
+                               .program = manifest_[use.member.program].name(),
                                .protocol = use.socket->is_stream() ? Protocol::tcp : Protocol::udp,
                                .direction = direction,
                                .peer = text_of(net::spell(peer.address)),

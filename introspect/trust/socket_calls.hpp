@@ -26,7 +26,7 @@ private:
     struct Use {
         KernelCall& call;
         Socket* socket;
-        std::optional<Member> member;
+        Member member; // As it starts, unless the caller is trusted.
 
         u64 kernels_own() const { return call.load<u64>(call.argument(0), Fact::socket_sock); }
     };
@@ -71,9 +71,9 @@ struct SocketAddress {
     }
 
     // Of no family, if there is none.
-    static SocketAddress at(KernelCall& call, u64 address, int size) {
+    static SocketAddress at(KernelCall& call, u64 address, u32 size) {
         SocketAddress found{};
-        const bool is_whole = address != 0 && size >= static_cast<int>(sizeof found) &&
+        const bool is_whole = address != 0 && size >= sizeof found &&
                               call.read(address, {reinterpret_cast<u8*>(&found), sizeof found});
         return is_whole ? found : SocketAddress{};
     }

@@ -111,7 +111,7 @@ Next SocketCalls::accept(Use& use) {
     const UwSocketState state = sockets.state_of(*use.socket);
     use.socket->peer = state.peer;
     use.socket->port = state.own.port;
-    if (!manifest_[use.member->program].may_hear(state.peer.address)) {
+    if (!manifest_[use.member.program].may_hear(state.peer.address)) {
         sockets.close(*use.socket, true);
         return refuse(use, state.peer, "the manifest lacks this caller",
                       Next::give(-UW_ECONNABORTED));

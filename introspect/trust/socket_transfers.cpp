@@ -103,7 +103,7 @@ Next SocketCalls::receive(Use& use) {
         return Next::give(result);
     }
     const bool is_heard =
-        socket.is_stream() || manifest_[use.member->program].may_hear(sender.address);
+        socket.is_stream() || manifest_[use.member.program].may_hear(sender.address);
     if (!is_heard) {
         if ((flags & peek) != 0) {
             sockets.call(socket, {UW_RECEIVE});

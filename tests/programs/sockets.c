@@ -187,7 +187,7 @@ static long send_to_host(int line, const void* bytes, size_t size) {
 
 static void datagrams(void) {
     const int line = socket(AF_INET, SOCK_DGRAM, 0);
-    struct sockaddr_in sender;
+    struct sockaddr_in sender = {0};
     socklen_t size = sizeof sender;
     show_number("sendto", send_to_host(line, "datagram", strlen("datagram")));
     show_number("its size", recv(line, text, 1, MSG_PEEK | MSG_TRUNC));

@@ -12,9 +12,9 @@ enum { MOST_BACKLOG = 16, LEFT_FOR_LINK = 128 << 10, SEGMENTS_LEFT_FOR_LINK = 25
 enum Phase { UNUSED, DATAGRAMS, FRESH, LISTENING, CONNECTING, CONNECTED, BROKEN };
 
 struct Socket {
-    enum Phase phase;
     struct tcp_pcb* tcp; // Null once both sides are done.
     struct udp_pcb* udp;
+    enum Phase phase;
     int32_t error;
     bool has_ended; // No more comes in.
     bool is_shut;   // No more goes out.
@@ -36,7 +36,7 @@ static struct UwSocketState* state_of(const struct Socket* socket) {
     return &mailbox->sockets[socket - sockets];
 }
 
-static int32_t failure(err_t error) {
+static int32_t failure(int error) {
     switch (error) {
     case ERR_OK:
         return 0;
@@ -205,8 +205,10 @@ static err_t on_caller(void* owner, struct tcp_pcb* tcp, err_t error) {
     static uint64_t arrivals;
     struct Socket* listener = owner;
     struct Socket* socket = NULL;
-    if (error != ERR_OK || count_pending(listener, &socket) > listener->backlog ||
-        (socket = make(CONNECTED)) == NULL) {
+    const bool is_welcome =
+        error == ERR_OK && count_pending(listener, &socket) <= listener->backlog;
+    socket = is_welcome ? make(CONNECTED) : NULL;
+    if (socket == NULL) {
         return ERR_MEM;
     }
     socket->listener = listener;
@@ -232,10 +234,12 @@ static void on_datagram(void* owner, struct udp_pcb* udp, struct pbuf* data, con
 static int32_t open_socket(bool is_stream) {
     struct Socket* socket = make(is_stream ? FRESH : DATAGRAMS);
     struct tcp_pcb* tcp = socket != NULL && is_stream ? tcp_new() : NULL;
+    struct udp_pcb* udp = socket != NULL && !is_stream ? udp_new() : NULL;
     if (tcp != NULL) {
         adopt(socket, tcp);
-    } else if (socket != NULL && !is_stream && (socket->udp = udp_new()) != NULL) {
-        udp_recv(socket->udp, on_datagram, socket);
+    } else if (udp != NULL) {
+        socket->udp = udp;
+        udp_recv(udp, on_datagram, socket);
     } else if (socket != NULL) {
         socket->phase = UNUSED;
     }
@@ -277,7 +281,7 @@ static int32_t connect_to(struct Socket* socket, const ip_addr_t* address, uint1
         }
         return port == 0 ? 0 : failure(udp_connect(socket->udp, address, port));
     }
-    const err_t error =
+    const int error =
         socket->phase == FRESH ? tcp_connect(socket->tcp, address, port, on_connected) : ERR_ARG;
     socket->phase = error == ERR_OK ? CONNECTING : socket->phase;
     return failure(error);

@@ -78,10 +78,10 @@ struct Tables : testing::TestWithParam<Kind> {
         const auto* common = Domain(driver.format(), GetParam().largest_page, ranges).build(pool);
         ranges.push_back(dma_area);
         const auto* mediated = Domain(driver.format(), GetParam().largest_page, ranges).build(pool);
+        const Assignment::Exception exception{disk, mediated, Assignment::mediated_id};
         return common == nullptr || mediated == nullptr
                    ? 0
-                   : driver.make_directory(pool,
-                                           {*common, *mediated, {&disk, 1}, GetParam().levels});
+                   : driver.make_directory(pool, {*common, {&exception, 1}, GetParam().levels});
     }
 };
 

@@ -55,7 +55,8 @@ static uint64_t read_options(struct Settings* settings, uint64_t disk, char** wo
         }
         char* value = text("%s", option + 2);
         const char* key = strsep(&value, "=");
-        if (value == NULL && (value = *words++) == NULL) {
+        value = value != NULL ? value : *words++;
+        if (value == NULL) {
             misused(text("%s needs a value", option));
         }
         if (strcmp(key, "disk") == 0) {

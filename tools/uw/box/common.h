@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PRINTF_LIKE(format) __attribute__((__format__(printf, format, format + 1)))
+#define PRINTF_LIKE(format) __attribute__((__format__(printf, (format), (format) + 1)))
 
 // The status with which `refuse` and `must` exit.
 extern int failure_status;

@@ -92,7 +92,8 @@ void unlock_box(const struct Box* box) {
 
 struct Box open_box(const char* name) {
     struct Box box = named(name);
-    if ((box.lock = open(box.folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0) {
+    box.lock = open(box.folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (box.lock >= 0) {
         lock_box(&box);
     }
     box.settings = read_box(name).settings;
