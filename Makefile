@@ -17,9 +17,10 @@ TEST_PROGRAMS :=  # what the tests and benchmarks need built
 FULL_PROGRAMS :=  # the same for `test-full` alone
 GENERATED :=      # headers that must exist before anything is compiled or linted
 
+LAST_RULES := mk/unit.mk mk/fuzz.mk mk/lint.mk
 include mk/common.mk
-include $(filter-out mk/common.mk mk/unit.mk mk/lint.mk,$(sort $(wildcard mk/*.mk)))
-include mk/unit.mk mk/lint.mk
+include $(filter-out mk/common.mk $(LAST_RULES),$(sort $(wildcard mk/*.mk)))
+include $(LAST_RULES)
 
 PYTEST := $(VENV)/bin/pytest -n 2 --dist loadgroup
 
@@ -38,10 +39,10 @@ demo: setup
 	sh scripts/demo-rollback.sh $(VENV)/bin/underwatch
 
 # Hypothesis draws the same examples each time here, and new ones in `test-full`.
-test: setup lint unit-test $(TEST_PROGRAMS)
+test: setup lint unit-test fuzz $(TEST_PROGRAMS)
 	$(PYTEST) -m "not full" --hypothesis-seed=0
 
-test-full: setup lint unit-test $(TEST_PROGRAMS) $(FULL_PROGRAMS) | full-packages
+test-full: setup lint unit-test fuzz $(TEST_PROGRAMS) $(FULL_PROGRAMS) | full-packages
 	$(PYTEST)
 	$(MAKE) test-qemu
 
