@@ -69,7 +69,7 @@ static void* untouched(size_t size) {
 
 static void streams(void) {
     const int line = connected(SOCK_STREAM);
-    struct sockaddr_in name;
+    struct sockaddr_in name = {0};
     socklen_t size = sizeof name;
     REQUIRE(getpeername(line, (struct sockaddr*)&name, &size) == 0);
     printf("peer: %s %d\n", inet_ntoa(name.sin_addr), name.sin_port == host.sin_port);

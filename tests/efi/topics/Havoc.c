@@ -125,7 +125,7 @@ STATIC VOID UseRoot(VOID) {
 }
 
 STATIC VOID UseInstruction(VOID) {
-    mScratch[Below(SCRATCH_PAGES * TABLE_ENTRIES)] = AnyValue();
+    mScratch[Below((UINT64)SCRATCH_PAGES * TABLE_ENTRIES)] = AnyValue();
     CONST UINT64 Sizes[] = {AnyValue(), Below(SIZE_1KB) * sizeof(struct UwProcess)};
     TRY("vmcall", .Rax = Below(8) == 0 ? AnyValue() : UW_CALL_MARK + Below(3), .Rdi = AnyValue(),
         .Rsi = ANY_OF(Sizes));
