@@ -31,6 +31,7 @@ Outcome NameService::carry_out(const orders::ArmNames& arm, Order&) {
     hypervisor_->doorbells.stop_the_world(boot_cpu, [&] {
         stop();
         program_->load(arm.program);
+        linear_ = arm.linear;
         outcome = probes_.breakpoints().add(*this, {arm.address}, {arm.physical});
     });
     return outcome;
@@ -39,7 +40,7 @@ Outcome NameService::carry_out(const orders::ArmNames& arm, Order&) {
 [[gnu::flatten]] void NameService::hit(Cpu& cpu) {
     std::array<u8, probes::Values::max_bytes> storage; // NOLINT: too hot to clear.
     probes::Values values(storage);
-    VirtualReader memory(hypervisor_->memory, cpu.vcpu().paging());
+    VirtualReader memory(hypervisor_->memory, cpu.vcpu().paging(), linear_);
     CpuRegisters registers(cpu);
     run(*program_, memory, &registers, 0, values);
 

@@ -33,6 +33,7 @@ private:
     compartments::CompartmentService& compartments_;
     Hypervisor* hypervisor_ = nullptr;
     probes::Program* program_ = nullptr;
+    u64 linear_ = 0; // Where the kernel maps all RAM, or 0.
 };
 
 } // namespace uw::names

@@ -17,6 +17,7 @@ from underwatch.linux.live_image import LiveImage
 from underwatch.linux.modules import Module, list_modules, read_module_btf
 from underwatch.linux.profile import Profile
 from underwatch.linux.store import Store
+from underwatch.memory import ADDRESS_LIMIT
 from underwatch.orders.errors import NotPresentError
 
 if TYPE_CHECKING:
@@ -76,6 +77,15 @@ class Kernel:
                 return notes[data_at : data_at + size].hex()
             at = data_at + size + -size % 4
         return ""
+
+    @cached_property
+    def linear(self) -> int:
+        """Where the kernel maps all RAM, or 0 if its tables do not bear that out."""
+        if (holder := self.symbols.get("page_offset_base")) is None:
+            return 0
+        base = self.memory.read_u64(holder)
+        page = self.memory.translate((base + self.root) % ADDRESS_LIMIT)
+        return base if page.present and page.physical == self.root else 0
 
     def vmcoreinfo(self) -> bytes:
         """The text that the kernel has prepared for crash dumps."""

@@ -34,7 +34,9 @@ def arm_names(
     address = kernel.entry_of(address)
     physical = kernel.memory.translate(address).physical
     guest.enable("names")
-    guest.order("arm_names", address=address, physical=physical, program=program)
+    guest.order(
+        "arm_names", address=address, physical=physical, program=program, linear=kernel.linear
+    )
 
 
 def exec_program(symbols: Symbols, types: Btf, max_arguments: int, deleted_at: int | None) -> bytes:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from underwatch.linux import Kernel
 from underwatch.linux.btf import ENUMS, Btf, Kind, Type
 from underwatch.linux.symbols import KERNEL_MAP
-from underwatch.memory import ADDRESS_LIMIT
 from underwatch.probes.errors import ProbeError, suggest
 
 if TYPE_CHECKING:
@@ -71,15 +70,9 @@ class Catalogue:
         near = (other for other in self.kernel.symbols.names if other[:2] == name[:2])
         raise ProbeError(f"the kernel has no symbol `{name}`: {suggest(name, near)}")
 
-    @cached_property
+    @property
     def linear(self) -> int:
-        """Where the kernel maps all RAM, or 0 if its tables do not bear that out."""
-        kernel = self.kernel
-        if (holder := kernel.symbols.get("page_offset_base")) is None:
-            return 0
-        base = kernel.memory.read_u64(holder)
-        page = kernel.memory.translate((base + kernel.root) % ADDRESS_LIMIT)
-        return base if page.present and page.physical == kernel.root else 0
+        return self.kernel.linear
 
     @cached_property
     def variables(self) -> dict[str, "Variable"]:
