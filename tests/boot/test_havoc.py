@@ -24,9 +24,9 @@ def seeded(seed, rounds, emulator, marks=()):
 @pytest.mark.parametrize(
     ("seed", "rounds", "emulator"),
     [
-        seeded(1, 2, "bochs"),
+        seeded(1, 6, "bochs"),
         *(seeded(seed, 15, "bochs", pytest.mark.full) for seed in (2, 3)),
-        *(seeded(seed, 2, "qemu", pytest.mark.full) for seed in (4, 5)),
+        *(seeded(seed, 1, "qemu", pytest.mark.full) for seed in (4, 5)),
     ],
 )
 def test_the_hypervisor_outlasts_a_hostile_kernel_unchanged(tmp_path, seed, rounds, emulator):

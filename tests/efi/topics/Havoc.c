@@ -13,7 +13,10 @@
 #define ROOTS 8
 #define SCRATCH_PAGES 4
 #define MOST_MSRS 2048
+#define FUNCTIONS_A_BUS 256
+#define PIIX_IRQ_ROUTES 0x80000860
 #define APIC_REGISTERS 0x40
+#define APIC_DESTINATION_FORMAT 0xe0
 #define DELIVERY_MODE (BIT8 | BIT9 | BIT10)
 #define FIRST_WITH_DELIVERY_MODE 0x2f0
 #define ANY_OF(Array) ((Array)[Below(ARRAY_SIZE(Array))])
@@ -33,6 +36,8 @@ STATIC UINT64* mScratch;
 STATIC UINT64 mRoots[ROOTS];
 STATIC UINT32 mMsrs[MOST_MSRS];
 STATIC UINTN mMsrCount;
+STATIC UINT32 mFunctions[FUNCTIONS_A_BUS];
+STATIC UINTN mFunctionCount;
 STATIC UINT64 mApicBase;
 STATIC UINT16 mBusMaster;
 STATIC BOOLEAN mIsAmd;
@@ -186,6 +191,9 @@ STATIC VOID UseApic(VOID) {
         CONST BOOLEAN IsNmi = Offset == XAPIC_ICR_LOW_OFFSET && Below(2) == 0;
         Value = (Value & ~DELIVERY_MODE) | (IsNmi ? IPI_NMI : 0);
     }
+    if (Offset == APIC_DESTINATION_FORMAT) {
+        Value = MAX_UINT32 >> 4 * Below(2); // Bochs dies of any other.
+    }
     if (IsX2Apic()) {
         TryWriteMsr(X2APIC_MSR_BASE_ADDRESS + Offset / 16, Below(2) << 32 | Value);
     } else {
@@ -195,10 +203,13 @@ STATIC VOID UseApic(VOID) {
 }
 
 STATIC VOID UsePci(VOID) {
-    CONST UINT32 Functions[] = {IDE_FUNCTION, BIT31 | Below(32) << 11 | Below(4) << 8, Random()};
-    CONST UINT32 Address = (ANY_OF(Functions) & ~0xffU) | 4 * Below(Below(2) == 0 ? 16 : 64);
+    CONST UINT32 Function = Below(8) == 0 ? Random() & ~0xffU : mFunctions[Below(mFunctionCount)];
+    CONST UINT32 Address = Function | 4 * Below(Below(4) != 0 ? 10 : 64);
     CONST UINT32 Values[] = {AnyValue(), LINK_PORT | 1, PCI_ADDRESS_PORT | 1, mHypervisor};
-    CONST UINT64 Size = 1 << Below(3);
+    CONST UINT64 Size = Below(2) == 0 ? sizeof(UINT32) : 1 + Below(2);
+    if (!mIsAmd && Address == PIIX_IRQ_ROUTES) {
+        return; // Bochs dies of a conflict there.
+    }
     IoWrite32(PCI_ADDRESS_PORT, Address);
     CONST UINT32 Old = IoRead32(PCI_DATA_PORT);
     TryOut(PCI_DATA_PORT + Below(sizeof Old / Size) * Size, ANY_OF(Values), Size);
@@ -228,6 +239,10 @@ STATIC VOID Prepare(VOID) {
     AsmWriteCr4(AsmReadCr4() | CR4_XSAVE);
     for (UINTN Index = 0; Index < ROOTS; Index++) {
         EnterSpace(mRoots[Index] = NewRoot());
+    }
+    for (UINT32 Function = 0; Function < FUNCTIONS_A_BUS; Function++) {
+        IoWrite32(PCI_ADDRESS_PORT, mFunctions[mFunctionCount] = BIT31 | Function << 8);
+        mFunctionCount += IoRead32(PCI_DATA_PORT) != MAX_UINT32 ? 1 : 0;
     }
     for (CONST SPAN* Span = mMsrSpans; Span < mMsrSpans + ARRAY_SIZE(mMsrSpans); Span++) {
         for (UINT32 Msr = Span->First; Msr < Span->First + Span->Count; Msr++) {
