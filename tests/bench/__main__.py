@@ -21,6 +21,7 @@ from tests.bench import (
     compartment_costs,
     costs,
     network_costs,
+    worst_costs,
 )
 from tests.boot.guest import BUILD, COMPILER, machine_with_programs, sh
 
@@ -236,6 +237,36 @@ def measure_tracking(say):
     ]
 
 
+def measure_together(say):
+    say("five services on a compile")
+    limits = worst_costs
+    with machine_with_programs(native=True, memory=1024, **FOR_COMPILING) as machine:
+        bare = compile_cost(machine, native=True)
+    with machine_with_programs(enable=limits.SERVICES, memory=1024, **FOR_COMPILING) as machine:
+        watched = compile_cost(machine, native=False)
+    say("their worst cases")
+    with machine_with_programs(disable="processes") as machine:
+        worst = limits.measure(machine)
+    return [
+        Row(
+            "Five services: compile, modelled overhead in %",
+            100 * (watched.modelled_ticks / bare.modelled_ticks - 1),
+            target=100 * limits.MAX_COMPILE_OVERHEAD,
+        ),
+        Row(
+            "Fork and exec, over no service in %",
+            100 * worst.forks,
+            target=100 * limits.MAX_OVERHEAD,
+        ),
+        Row("Touching pages, the same", 100 * worst.pages, target=100 * limits.MAX_OVERHEAD),
+        Row("A switch by a pipe, exits", worst.exits_a_switch, target=limits.MAX_EXITS_A_SWITCH),
+        Row("The same in modelled ticks", worst.ticks_a_switch, target=limits.MAX_TICKS_A_SWITCH),
+        Row(
+            f"Switches counted, of {limits.COUNTS['switches']:,} and a few", worst.switches_counted
+        ),
+    ]
+
+
 def measure_compartments(say):
     say("starts of compartments")
     limits = compartment_costs
@@ -316,6 +347,7 @@ def measure_analysis(say):
 
 PARTS = {
     "tracking": measure_tracking,
+    "together": measure_together,
     "cache": measure_cache,
     "inspection": measure_inspection,
     "checkpoints": measure_checkpoints,

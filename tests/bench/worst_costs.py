@@ -1,0 +1,46 @@
+"""What the services that an appliance leaves on cost together, at their worst, and the targets."""
+
+from typing import NamedTuple
+
+from tests.bench import costs
+from tests.boot.guest import PROGRAMS, of_type, sh
+
+SERVICES = ("processes", "names", "hidden", "disk", "integrity")
+COUNTS = {"forks": 500, "pages": 50_000, "switches": 20_000}
+
+MAX_COMPILE_OVERHEAD = 0.01
+MAX_OVERHEAD = 0.05
+MAX_EXITS_A_SWITCH = 2
+MAX_TICKS_A_SWITCH = 2_600
+
+
+class Worst(NamedTuple):
+    forks: float
+    pages: float
+    exits_a_switch: float
+    ticks_a_switch: float
+    switches_counted: int
+
+
+def _strain(machine):
+    """Each sleep outlasts the polling for more orders, and the sending of earlier events."""
+    runs = {}
+    for kind, count in COUNTS.items():
+        sh(machine, f"sync; sleep 2; /usr/bin/strain {kind} {count}; sleep 1")
+        runs[kind] = costs.between_marks(machine, kind)
+    return runs
+
+
+def measure(machine):
+    """Over the same machine with no service, which is how it must have booted."""
+    sh(machine, f"cp {PROGRAMS}/strain /usr/bin; /usr/bin/strain forks 10")
+    idle = _strain(machine)
+    machine.enable(*SERVICES)
+    busy = _strain(machine)
+    switches = [event.switches for event in of_type(machine.events, "process.exit")]
+    return Worst(
+        *(busy[kind].modelled_ticks / idle[kind].modelled_ticks - 1 for kind in ("forks", "pages")),
+        (busy["switches"].exits - idle["switches"].exits) / COUNTS["switches"],
+        (busy["switches"].modelled_ticks - idle["switches"].modelled_ticks) / COUNTS["switches"],
+        sum(sorted(switches)[-2:]),
+    )
