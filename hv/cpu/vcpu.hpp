@@ -130,6 +130,10 @@ public:
     // The same for an instruction that an INT3 covers.
     virtual void skip_bytes(unsigned length) = 0;
 
+    // After a memory fault: is the access known to be the instruction's own, and not that of an
+    // event's delivery, and to concern no debug register?
+    virtual bool is_access_plain() const { return false; }
+
     // The instruction has passed the guest's debug registers, which are not to stop it again.
     virtual void prepare_refetch() = 0;
 

@@ -1,6 +1,7 @@
 // The few pages of device registers that the guest does not reach directly.
 #pragma once
 
+#include "hv/emulate/instruction_cache.hpp"
 #include "hv/emulate/memory_instruction.hpp"
 #include "hv/report/reporter.hpp"
 
@@ -66,7 +67,7 @@ private:
     VcpuOf vcpu_of_;
     PageWatches::Watch on_writes_{};
     PageWatches::Watch on_all_{};
-    MemoryInstructions instructions_;
+    InstructionCache<MemoryInstruction> instructions_;
     Spinlock lock_;
     StaticVector<Trap, 128> traps_;
 };

@@ -48,18 +48,6 @@ u64 with_sign(u64 value, u8 size) {
     return ((value & mask_of(size)) ^ sign) - sign;
 }
 
-[[gnu::noinline]] std::optional<MemoryInstruction> decode_bytes(std::span<const u8> code,
-                                                                unsigned bits) {
-    Decoded decoded;
-    return decode(code, bits, decoded) ? MemoryInstruction::from(decoded) : std::nullopt;
-}
-
-[[gnu::noinline]] std::optional<MemoryInstruction> decode_at_edge(const GuestMemory& memory,
-                                                                  const Vcpu& vcpu) {
-    Decoded decoded;
-    return decode_next(memory, vcpu, decoded) ? MemoryInstruction::from(decoded) : std::nullopt;
-}
-
 } // namespace
 
 std::optional<MemoryInstruction> MemoryInstruction::from(const Decoded& decoded) {
@@ -103,25 +91,6 @@ void MemoryInstruction::finish(Vcpu& vcpu, u64 value_read) const {
             vcpu.write_register(register_, kept | ((value << register_shift_) & part)));
     }
     vcpu.skip_bytes(length_);
-}
-
-std::optional<MemoryInstruction> MemoryInstructions::next(const GuestMemory& memory,
-                                                          const Vcpu& vcpu) {
-    const Instruction at = vcpu.next_instruction();
-    const Translation place = at.address.offset() + sizeof(Code) <= page_size
-                                  ? memory.translate(vcpu.paging(), at.address)
-                                  : Translation{};
-    const auto code = place ? memory.load<Code>(place.address) : std::nullopt;
-    if (!code) {
-        return decode_at_edge(memory, vcpu);
-    }
-    const Locked locked(lock_);
-    Known& known = known_[at.address.value * golden_ratio >> (64 - index_bits)];
-    if (known.code != *code || known.bits != at.bits) {
-        known = {*code, at.bits,
-                 decode_bytes({reinterpret_cast<const u8*>(&*code), sizeof *code}, at.bits)};
-    }
-    return known.instruction;
 }
 
 } // namespace uw

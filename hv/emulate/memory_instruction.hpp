@@ -31,30 +31,4 @@ private:
     u64 immediate_ = 0;
 };
 
-// Drivers reach their devices from a few places, and decoding costs more than the rest of the exit.
-class MemoryInstructions {
-public:
-    // The one that the guest is at. Its bytes are read each time.
-    std::optional<MemoryInstruction> next(const GuestMemory& memory, const Vcpu& vcpu);
-
-private:
-    static constexpr unsigned index_bits = 6;
-
-    struct Code {
-        u64 first;
-        u64 second;
-
-        bool operator==(const Code&) const = default;
-    };
-
-    struct Known {
-        Code code{};
-        unsigned bits = 0;
-        std::optional<MemoryInstruction> instruction;
-    };
-
-    Spinlock lock_;
-    std::array<Known, bit(index_bits)> known_{};
-};
-
 } // namespace uw

@@ -49,11 +49,15 @@ void GuestMemory::put_back(CpuId cpu, Physical page, const void* content) {
 }
 
 bool GuestMemory::clear_watched_page(Physical page, PageWatches::Watch own) {
-    if (!is_ram(page_at(page)) || !watches_.is_watched_only_by(own, page)) {
-        return false;
-    }
-    std::memset(pointer_to<u8>(page.page().value), 0, page_size);
-    return true;
+    return is_ram(page_at(page)) && watches_.if_watched_only_by(own, page, [&] {
+        std::memset(pointer_to<u8>(page.page().value), 0, page_size);
+    });
+}
+
+bool GuestMemory::store_in_watched_page(Physical address, u64 word, PageWatches::Watch own) {
+    return address.value % sizeof word == 0 && is_ram({address.value, sizeof word}) &&
+           watches_.if_watched_only_by(own, address,
+                                       [&] { *pointer_to<volatile u64>(address.value) = word; });
 }
 
 void GuestMemory::mark_dirty(CpuId cpu, const Translation& translation) {

@@ -84,8 +84,10 @@ public:
     // For the keeper, with its copy of a page of RAM. Watchers hear of it only afterwards.
     void put_back(CpuId cpu, Physical page, const void* content);
 
-    // For the page's only watcher, which need not hear of its own write. False if it has another.
+    // For the page's only watcher, which need not hear of its own write. False if it has another,
+    // or if the word is not aligned.
     [[nodiscard]] bool clear_watched_page(Physical page, PageWatches::Watch own);
+    [[nodiscard]] bool store_in_watched_page(Physical address, u64 word, PageWatches::Watch own);
 
     std::optional<GuestTable> table_at(Physical page) const;
 

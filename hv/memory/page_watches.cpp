@@ -22,13 +22,18 @@ bool PageWatches::conceal(Range range) {
 }
 
 std::optional<PageWatches::Watch> PageWatches::add_watcher(PageWatcher& watcher, Access access) {
-    const auto watch = static_cast<Watch>(subscriptions_.size());
-    return subscriptions_.push_back({&watcher, access}) ? std::optional{watch} : std::nullopt;
+    if (unused_bits_ == 0) {
+        return std::nullopt;
+    }
+    const unsigned place = std::countr_zero(unused_bits_);
+    unused_bits_ &= ~bit(place);
+    subscriptions_[place] = {&watcher, access};
+    return static_cast<Watch>(bit(place));
 }
 
 template <class Visit>
 void PageWatches::for_each_subscription(u64 bits, Visit visit) const {
-    for (u64 rest = watch_bits.get(bits); rest != 0; rest &= rest - 1) {
+    for (u64 rest = bits & watch_bits; rest != 0; rest &= rest - 1) {
         visit(subscriptions_[std::countr_zero(rest)]);
     }
 }
@@ -46,7 +51,7 @@ Mapping PageWatches::with_mark(Mapping old, u64 mark, bool is_set) const {
 }
 
 Mapping PageWatches::with_watch(Mapping old, Watch watch, bool watched) const {
-    return with_mark(old, watch_bits.place(bit_of(watch)), watched);
+    return with_mark(old, bit_of(watch), watched);
 }
 
 bool PageWatches::set_watched(Watch watch, Range range, bool watched) {

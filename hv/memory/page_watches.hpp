@@ -42,11 +42,12 @@ protected:
 };
 
 class PageWatches {
-    static constexpr BitField watch_bits{52, 11};
+    // All that both vendors ignore in a leaf, but for the seal.
+    static constexpr u64 watch_bits = BitField{52, 11}.mask() | BitField{9, 2}.mask();
 
 public:
-    // One watcher's interest in one kind of access.
-    enum class Watch : u8 {};
+    // One watcher's interest in one kind of access. Its value is its bit.
+    enum class Watch : u64 {};
 
     struct Page {
         Mapping mapping;
@@ -94,11 +95,21 @@ public:
         return keeper_->keep(cpu, address.page(), origin);
     }
 
-    bool is_watched_by(Watch watch, Physical page) { return (watchers(page) & bit_of(watch)) != 0; }
-    bool is_watched_only_by(Watch watch, Physical page) {
+    bool is_watched_by(Watch watch, Physical page) {
         const Locked locked(lock_);
-        return (table_.find(page.value).bits & (watch_bits.mask() | PageTable::sealed)) ==
-               watch_bits.place(bit_of(watch));
+        return (table_.find(page.value).bits & bit_of(watch)) != 0;
+    }
+
+    // Calls `act` if the page has no other watch and no seal, and before it can get one.
+    template <class Act>
+    bool if_watched_only_by(Watch watch, Physical page, Act act) {
+        const Locked locked(lock_);
+        const u64 marks = table_.find(page.value).bits & (watch_bits | PageTable::sealed);
+        const bool is_alone = marks == bit_of(watch);
+        if (is_alone) {
+            act();
+        }
+        return is_alone;
     }
 
     // Makes the guest fetch a page's instructions from `frame`, which may be the page itself again.
@@ -141,11 +152,7 @@ private:
 
     static constexpr size_t max_untidy_blocks = 32;
 
-    static u64 bit_of(Watch watch) { return bit(static_cast<unsigned>(watch)); }
-    u64 watchers(Physical page) {
-        const Locked locked(lock_);
-        return watch_bits.get(table_.find(page.value).bits);
-    }
+    static u64 bit_of(Watch watch) { return static_cast<u64>(watch); }
 
     template <class Visit>
     void for_each_subscription(u64 bits, Visit visit) const;
@@ -169,7 +176,8 @@ private:
     Mtrrs types_;
     Keeper* keeper_ = nullptr;
     Range sealed_;
-    StaticVector<Subscription, watch_bits.width> subscriptions_;
+    u64 unused_bits_ = watch_bits;
+    std::array<Subscription, 64> subscriptions_{}; // By the place of the watch's bit.
     StaticVector<u64, max_untidy_blocks> untidy_;
 };
 

@@ -8,7 +8,8 @@ namespace uw::svm {
 class NptFormat final : public SecondLevelFormat {
 public:
     // On an entry that is not present: the page may be run, though not read. See CodeView.
-    static constexpr u64 hidden_code = bit(9);
+    // The processor ignores the rest of such an entry, so this can be its bit for global pages.
+    static constexpr u64 hidden_code = bit(8);
 
     constexpr explicit NptFormat(bool huge_pages) : huge_pages_(huge_pages) {}
 

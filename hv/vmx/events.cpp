@@ -41,6 +41,11 @@ void VmxVcpu::skip_bytes(unsigned length) {
     }
 }
 
+bool VmxVcpu::is_access_plain() const {
+    return (exit_info::interrupted_event.read() & event::valid) == 0 &&
+           (guest::dr7.read() & x86::dr7::all_enables) == 0;
+}
+
 void VmxVcpu::inject(u32 description, u32 error_code) {
     control::entry_event.write(description & event::injectable);
     control::entry_error_code.write(error_code);

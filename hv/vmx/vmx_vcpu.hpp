@@ -55,6 +55,7 @@ public:
 
     void skip_instruction() override;
     void skip_bytes(unsigned length) override;
+    bool is_access_plain() const override;
     void prepare_refetch() override { guest::rflags.set_bits(x86::rflags::resume); }
     void deliver_breakpoint() override;
     void deliver_fault(const exits::Fault& fault) override;

@@ -32,7 +32,7 @@ UW_SYSTEM_REGISTER(dr7)
 // Reads 1, 2 or 4 bytes from a port.
 inline u32 in(u16 port, unsigned size = 1) {
     u32 value = 0;
-    if (size == 1) {
+    if (size == 1) { // NOLINT(bugprone-branch-clone): it does not read assembly.
         asm volatile("inb %1, %b0" : "+a"(value) : "d"(port));
     } else if (size == 2) {
         asm volatile("inw %1, %w0" : "+a"(value) : "d"(port));

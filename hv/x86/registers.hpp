@@ -99,6 +99,7 @@ namespace dr7 {
 constexpr BitField enables(unsigned breakpoint) {
     return {2 * breakpoint, 2};
 }
+inline constexpr u64 all_enables = low_bits(8);
 inline constexpr u64 general_detect = bit(13);
 inline constexpr u64 at_reset = 0x400;
 } // namespace dr7

@@ -10,7 +10,8 @@ bool ProcessService::start(Hypervisor& hypervisor) {
     const auto cpus = hypervisor.pool.make_array<Tracker::CpuState>(hypervisor.cpus.size());
     tracker_ = hypervisor.pool.make<Tracker>(hypervisor.memory, hypervisor.watches, hypervisor.pool,
                                              observer, cpus);
-    return !cpus.empty() && tracker_ != nullptr && tracker_->start();
+    stores_ = hypervisor.pool.make<WordStores>();
+    return !cpus.empty() && tracker_ != nullptr && stores_ != nullptr && tracker_->start();
 }
 
 void ProcessService::stop() {
@@ -84,6 +85,13 @@ void ProcessService::lost_track(CpuId cpu, Physical root) {
 
 Ticks ProcessService::busy_time(CpuId cpu) const {
     return hypervisor_->cpus[cpu]->vcpu().busy_clock().read(now());
+}
+
+[[gnu::flatten]] bool ProcessService::emulate_write(CpuId cpu, Physical address,
+                                                    PageWatches::Watch own) {
+    Vcpu& vcpu = hypervisor_->cpus[cpu]->vcpu();
+    const auto store = stores_->next(hypervisor_->memory, vcpu);
+    return store && store->carry_out(hypervisor_->memory, vcpu, address, own);
 }
 
 } // namespace uw::processes

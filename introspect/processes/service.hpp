@@ -1,6 +1,7 @@
 // The `processes` service: connects the tracker to the CPUs and to the log.
 #pragma once
 
+#include "hv/emulate/word_store.hpp"
 #include "hv/service.hpp"
 #include "introspect/processes/tracker.hpp"
 
@@ -38,9 +39,11 @@ private:
     void report_exit(CpuId cpu, const Space& space, bool by_rollback);
     void lost_track(CpuId cpu, Physical root) override;
     Ticks busy_time(CpuId cpu) const override;
+    bool emulate_write(CpuId cpu, Physical address, PageWatches::Watch own) override;
 
     Hypervisor* hypervisor_ = nullptr;
     Tracker* tracker_ = nullptr;
+    WordStores* stores_ = nullptr;
     bool is_on_ = false;
 };
 

@@ -23,6 +23,9 @@ struct Space {
     // A CR3 operand for one twin, XORed with this, is the operand for the other.
     u64 twin_difference = 0;
 
+    // Where the last space that was entered from this one had a page. A fork's has the same.
+    Virtual childs_page;
+
     Ticks cpu_time = 0;
     u64 switches = 0;
     u64 user_samples = 0; // How often a sampler has found it running user code.

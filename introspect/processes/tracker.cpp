@@ -44,6 +44,7 @@ QuietRoots Tracker::root_loaded(CpuId cpu, Paging paging, u64 operand) {
     Space* space = identify(cpu, paging);
     if (space != nullptr && space == state.space && paging.root != state.paging.root) {
         space->twin_difference = (operand ^ state.operand) & (x86::entry::frame | (page_size - 1));
+        usual_twin_difference_ = space->twin_difference;
     }
     enter(cpu, space);
     state.paging = paging;
@@ -142,7 +143,22 @@ Space* Tracker::identify(CpuId cpu, Paging paging) {
         spaces_.add_twin(*current, paging.root);
         return current;
     }
-    return maps_user_pages(memory_, paging) ? discover(cpu, paging) : nullptr;
+    Virtual none;
+    Virtual& likely = current != nullptr ? current->childs_page : none;
+    const auto page = find_user_page(memory_, paging, likely);
+    likely = page.value_or(likely);
+    return page ? discover(cpu, paging) : nullptr;
+}
+
+// Where a kernel takes both roots as one block, this saves the exit for the twin's first load.
+// Anywhere else, a page that looks like a twin could be one that was freed.
+void Tracker::guess_twin(Space& space) {
+    const Physical other{space.first.root.value ^ page_size};
+    if ((usual_twin_difference_ & x86::entry::frame) == page_size &&
+        spaces_.find(other) == nullptr && are_twins(memory_, other, space.first.root)) {
+        spaces_.add_twin(space, other);
+        space.twin_difference = usual_twin_difference_;
+    }
 }
 
 Space* Tracker::discover(CpuId cpu, Paging paging) {
@@ -151,6 +167,7 @@ Space* Tracker::discover(CpuId cpu, Paging paging) {
         (!watches_loaded_roots_ || watches_.watch(watch_, page_at(paging.root)))) {
         space->id = ++last_id_;
         space->entered_from = cpus_[cpu].space != nullptr ? cpus_[cpu].space->id : 0;
+        guess_twin(*space);
         observer_.started(cpu, *space);
         return space;
     }
@@ -219,6 +236,14 @@ Ticks Tracker::uncharged_time(const Space& space) const {
         }
     }
     return time;
+}
+
+Verdict Tracker::before_access(CpuId cpu, Physical address, Access, Origin origin) {
+    if (origin != Origin::guest || !observer_.emulate_write(cpu, address, watch_)) {
+        return Verdict::allow;
+    }
+    after_write(cpu, address.page());
+    return Verdict::handled;
 }
 
 // The written page names the space, not the writer's CR3: `exec` tears the old space down after it

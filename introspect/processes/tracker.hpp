@@ -28,6 +28,9 @@ public:
 
     virtual Ticks busy_time(CpuId cpu) const = 0;
 
+    // With no lock held: makes the write to a root that the CPU has faulted on, if that is simple.
+    virtual bool emulate_write(CpuId, Physical, PageWatches::Watch) { return false; }
+
 protected:
     ~Observer() = default;
 };
@@ -98,10 +101,12 @@ public:
     void forget(size_t moment);
 
 private:
+    Verdict before_access(CpuId cpu, Physical address, Access access, Origin origin) override;
     void after_write(CpuId cpu, Physical page) override;
 
     Space* identify(CpuId cpu, Paging paging);
     Space* discover(CpuId cpu, Paging paging);
+    void guess_twin(Space& space);
     void enter(CpuId cpu, Space* space);
     void switch_to(CpuId cpu, Space* space);
     bool is_loaded(const Space& space) const;
@@ -118,6 +123,7 @@ private:
     bool watches_loaded_roots_ = true;
     std::span<CpuState> cpus_;
     u64 last_id_ = 0;
+    u64 usual_twin_difference_ = 0;
     SpaceTable spaces_;
     Slab<Space> copies_;
     std::array<Space*, Service::most_moments>

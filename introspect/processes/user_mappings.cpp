@@ -18,47 +18,77 @@ bool is_in_use(u64 entry) {
     return lets_user_pass(entry) || (entry != 0 && (entry & x86::entry::present) == 0);
 }
 
-// Moves `index` down to the next entry that is wanted. Searching downward finds the stack, which
-// every process has, and most entries are zero, so they are skipped eight at a time.
-template <bool (*is_wanted)(u64) = lets_user_pass>
-bool find_previous(GuestTable table, unsigned& index) {
-    constexpr unsigned stride = 8;
-    while (index > 0) {
-        const volatile u64* at = table.data() + index;
-        if (index >= stride &&
-            (at[-1] | at[-2] | at[-3] | at[-4] | at[-5] | at[-6] | at[-7] | at[-8]) == 0) {
-            index -= stride;
-        } else if (is_wanted(table[--index])) {
-            return true;
-        }
+constexpr unsigned stride = 16;
+
+// Plain reads are cheaper than the table's own, and no decision rests on two of them agreeing.
+bool is_stride_empty(const volatile u64* first) {
+    const auto* entries = const_cast<const u64*>(first);
+    u64 any = 0;
+#pragma GCC unroll stride
+    for (unsigned index = 0; index < stride; ++index) {
+        any |= entries[index];
     }
-    return false;
+    return any == 0;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): at most as deep as the paging has levels.
-bool search(const GuestMemory& memory, GuestTable table, unsigned index, x86::Level level,
-            unsigned& budget) {
-    while (find_previous(table, index)) {
-        const u64 entry = table[index];
-        if (x86::is_leaf(entry, level) || budget == 0) {
+// Moves `index` down to the next entry that is wanted. Searching downward finds the stack, which
+// every process has, and most entries are zero, so they are skipped in strides.
+template <bool (*is_wanted)(u64) = lets_user_pass>
+bool find_previous(GuestTable table, unsigned& index) {
+    for (const volatile u64* at = table.data() + index;;) {
+        for (size_t rest = (at - table.data()) % stride; rest != 0; --rest) {
+            if (is_wanted(*--at)) {
+                index = at - table.data();
+                return true;
+            }
+        }
+        while (at != table.data() && is_stride_empty(at - stride)) {
+            at -= stride;
+        }
+        if (at == table.data()) {
+            return false;
+        }
+        if (is_wanted(*--at)) {
+            index = at - table.data();
             return true;
         }
+    }
+}
+
+// Gives the page's offset in what the table maps.
+// NOLINTNEXTLINE(misc-no-recursion): at most as deep as the paging has levels.
+std::optional<u64> search(const GuestMemory& memory, GuestTable table, unsigned index,
+                          x86::Level level, unsigned& budget) {
+    while (find_previous(table, index)) {
+        const u64 entry = table[index];
+        const u64 start = index * x86::entry_span(level);
+        const auto below = x86::is_leaf(entry, level) || budget == 0
+                               ? std::nullopt
+                               : memory.table_at({entry & x86::entry::frame});
+        if (!below) {
+            return start; // A table that cannot be read could map anything.
+        }
         --budget;
-        const auto below = memory.table_at({entry & x86::entry::frame});
-        if (!below || search(memory, *below, x86::table_entries, level - 1, budget)) {
-            return true; // A table that cannot be read could map anything.
+        if (const auto offset = search(memory, *below, x86::table_entries, level - 1, budget)) {
+            return start + *offset;
         }
     }
-    return false;
+    return std::nullopt;
 }
 
 } // namespace
 
-bool maps_user_pages(const GuestMemory& memory, Paging paging) {
+std::optional<Virtual> find_user_page(const GuestMemory& memory, Paging paging, Virtual likely) {
     const auto root = memory.table_at(paging.root);
+    if (!root || paging.levels() == 0) {
+        return std::nullopt;
+    }
+    if (memory.translate(paging, likely).user) {
+        return likely;
+    }
     unsigned budget = max_tables_searched;
-    return root && paging.levels() != 0 &&
-           search(memory, *root, lower_half, paging.levels(), budget);
+    const auto found = search(memory, *root, lower_half, paging.levels(), budget);
+    return found ? std::optional{Virtual{*found}} : std::nullopt;
 }
 
 bool has_lower_half(const GuestMemory& memory, Physical root) {

@@ -6,9 +6,10 @@
 
 namespace uw::processes {
 
-// Can user code reach any page? Upper entries alone prove nothing: Linux sets their user bits even
-// for the space in which it patches its own text. Tables too many to search count as a yes.
-bool maps_user_pages(const GuestMemory& memory, Paging paging);
+// A page that user code can reach: `likely`, if that is one. Upper entries alone prove nothing:
+// Linux sets their user bits even for the space in which it patches its own text. Tables too many
+// to search count as a page.
+std::optional<Virtual> find_user_page(const GuestMemory& memory, Paging paging, Virtual likely);
 
 // True until the system has torn the address space down.
 bool has_lower_half(const GuestMemory& memory, Physical root);

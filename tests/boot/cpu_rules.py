@@ -82,7 +82,7 @@ DELIVERY = {
     "delivery.int3": "#BP",
     "delivery.int1": "#DB(0)",
     "delivery.single-step": STEP,
-    "delivery.interrupt": "interrupt",
+    **each("delivery.", "interrupt", "interrupt interrupt-before-a-store"),
     **each("delivery.", "NMI", "nmi next-nmi"),
     "delivery.nmis": 2,
     "delivery.from-ring-3": "#PF(5)",
@@ -102,7 +102,10 @@ DEBUGGING = {
     **each("step.mov-", STEP, "cr3 cr0 ss-then-cpuid ss-then-watched-write"),
     "step.one-round-of-rep-ins": STEP,
     "step.rounds-left": 2,
-    **each("sti-shadow.", "interrupt", "cpuid rdmsr mov-cr3 hlt watched-write"),
+    **each("step.", STEP, "watched-change mov-ss-then-watched-change"),
+    **each("sti-shadow.", "interrupt", "cpuid rdmsr mov-cr3 hlt watched-write watched-change"),
+    **each("store.", "yes", "register immediate displaced indexed on-the-stack narrow misaligned"),
+    **each("store.", "yes", "short-address exchange across-pages marks-dirty"),
     **each("debug.", "#DB(1)", "instruction instruction-after-an-exit"),
     "debug.instruction-after-a-resumed-exit": "#DB(1)",
     **each("debug.", "#DB(2)", "data data-in-a-watched-page"),
@@ -136,6 +139,7 @@ TIME = {
     **each("tsc.", "yes", "moves-forward moves-back adjust-follows follows-adjust"),
     **each("tsc.", "yes", "deadline armed-deadline-follows"),
     **each("tsc.deadline-after-moving-", "yes", "forward back"),
+    **each("tsc.", "yes", "wraps deadline-before-the-wrap deadline-after-the-wrap"),
 }
 
 ON_EVERY_MODEL = (

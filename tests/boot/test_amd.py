@@ -11,7 +11,7 @@ from underwatch import MachineError
 pytestmark = pytest.mark.xdist_group("amd")
 
 QEMU = {"emulator": "qemu", "cpu_model": "max,la57=off", "strict_msrs": False}
-ONE_CPU = "firmware cpuid instructions msrs delivery skipping debugging port-strings"
+ONE_CPU = "firmware cpuid instructions msrs delivery skipping debugging stores port-strings"
 TWO_CPUS = "patient startup nmis"
 
 # QEMU lets these pass. The hypervisor carries them out itself, and so the manual holds.

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.xdist_group("cpu")
 
 TOPICS = (
     "firmware cpuid startup control-registers instructions msrs mtrrs delivery skipping debugging "
-    "port-strings nmis addresses bar-moves time x2apic"
+    "stores port-strings nmis addresses bar-moves time x2apic"
 )
 USUAL, NEWER = "corei7_skylake_x", "sapphire_rapids"
 MEMORY = 3200  # MiB, of which 128 lie above 4 GiB.
@@ -118,6 +118,7 @@ def test_the_guest_sets_its_own_clock_but_not_that_of_events(watched):
     )
     assert (forward.tsc - start.tsc) / TSC_HZ == pytest.approx(1000, abs=1)
     assert back.tsc < TSC_HZ / 100
+    assert 0 < 2**64 - watched.mark("clock at its end").tsc < TSC_HZ
     elapsed = (restored.tsc - start.tsc) / TSC_HZ
     assert restored.time - start.time == pytest.approx(elapsed, rel=0.01)
     times = [event.time for event in watched.events]

@@ -48,6 +48,7 @@ STATIC CONST struct {
     {"skipping", TrySkipping},
     {"startup", TryStartup},
     {"state", TryState},
+    {"stores", TryStores},
     {"suspend", TrySuspend},
     {"system-port-reset", TrySystemPortReset},
     {"time", TryTime},

@@ -47,6 +47,12 @@ VOID TrySkipping(VOID) {
     STEP("mov-ss-then-watched-write", "mov ss, si; mov [rdi], rax", .Rsi = KERNEL_DATA,
          .Rdi = SpareEntryOf(Root));
     AFTER_STI("watched-write", "mov [rdi], rax", .Rdi = SpareEntryOf(Root));
+
+    // Unlike those, these are not emulated.
+    STEP("watched-change", "and [rdi], rax", .Rdi = SpareEntryOf(Root));
+    STEP("mov-ss-then-watched-change", "mov ss, si; and [rdi], rax", .Rsi = KERNEL_DATA,
+         .Rdi = SpareEntryOf(Root));
+    AFTER_STI("watched-change", "and [rdi], rax", .Rdi = SpareEntryOf(Root));
     EndSpace(Root);
 }
 

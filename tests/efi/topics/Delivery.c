@@ -28,6 +28,11 @@ VOID TryDelivery(VOID) {
     SendIpi(BOOT_CPU, IPI_FIXED | VECTOR_APIC);
     ReportTrap("delivery.interrupt", TRY(ON_STACK("sti; nop;" HERE "cli"), .Rdi = Top));
 
+    // The instruction that it comes before would write just where the delivery does.
+    SendIpi(BOOT_CPU, IPI_FIXED | VECTOR_APIC);
+    ReportTrap("delivery.interrupt-before-a-store",
+               TRY(ON_STACK("sti; nop;" HERE "mov [rsp - 8], rax; cli"), .Rdi = Top));
+
     CONST UINT64 Nmis = gCpus[BOOT_CPU].Nmis;
     CONST UINT64 Apic = AsmReadMsr64(MSR_IA32_APIC_BASE) & ~(UINT64)APIC_BASE_FLAGS;
     for (UINTN Round = 0; Round < 2; Round++) {

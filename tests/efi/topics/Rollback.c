@@ -65,6 +65,7 @@ VOID Note(IN OUT SURVEY* Survey, IN CONST CHAR8* Name, IN UINT64 Value) {
     if (Survey->Count == MOST_READINGS) {
         Report("crash too many readings");
         PowerOff();
+        return;
     }
     Survey->Readings[Survey->Count].Name = Name;
     Survey->Readings[Survey->Count++].Value = Value;

@@ -42,6 +42,13 @@ VOID TryTime(VOID) {
     Mark("clock back");
     CheckDeadline("tsc.deadline-after-moving-back");
 
+    AsmWriteMsr64(MSR_IA32_TIME_STAMP_COUNTER, -(3 * WAIT));
+    Mark("clock at its end");
+    CheckDeadline("tsc.deadline-before-the-wrap");
+    Spin(3 * WAIT);
+    ReportFlag("tsc.wraps", AsmReadTsc() < 2 * WAIT);
+    CheckDeadline("tsc.deadline-after-the-wrap");
+
     CONST UINT64 Before = AsmReadTsc();
     AsmWriteMsr64(MSR_IA32_TSC_DEADLINE, Before + JUMP + WAIT);
     AsmWriteMsr64(MSR_IA32_TSC_ADJUST, AsmReadMsr64(MSR_IA32_TSC_ADJUST) + JUMP);

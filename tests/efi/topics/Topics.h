@@ -30,6 +30,7 @@ VOID TryControlRegisters(VOID);
 VOID TryCpuid(VOID);
 VOID TryDebugging(VOID);
 VOID TryDelivery(VOID);
+VOID TryStores(VOID);
 VOID TryDisk(VOID);
 VOID TryEndlessLoops(VOID);
 VOID TryFirmware(VOID);

@@ -145,6 +145,36 @@ TEST_F(TrackerTest, TwinsArePairedByWhatTheyMapAndNotByWhereTheyLie) {
     EXPECT_EQ(story, (Story{"start 1", "start 2"}));
 }
 
+TEST_F(TrackerTest, OnceTwinsWereNeighboursATrueOneThereCostsNoExit) {
+    const auto make_pair = [&](u64 root, u64 twins_entry) {
+        tables.map(paging(root), stack, tables.take_page() | user_page);
+        word_at(root + page_size + stack_slot) = word_at(twins_entry + stack_slot);
+        cpu.load_cr3(root | 1);
+        cpu.load_cr3((root + page_size) | 0x801);
+    };
+    const u64 roots = ram.start + 100 * mib;
+    make_pair(roots, roots);
+    make_pair(roots + mib, roots + mib);
+    EXPECT_EQ(cpu.exits, 3);
+    EXPECT_EQ(tracker->id_at({roots + mib + page_size}), 2);
+
+    make_pair(roots + 2 * mib, make_space());
+    EXPECT_EQ(story, (Story{"start 1", "start 2", "start 3", "start 4"}));
+}
+
+TEST_F(TrackerTest, AUserPageIsFoundAtAnyIndexAndAnEarlierFindProvesNothing) {
+    const u64 parent = make_space();
+    for (u64 index = 0; index < x86::table_entries; ++index) {
+        for (const u64 bits : {user_page, kernel_page}) {
+            const u64 root = tables.take_page();
+            tables.map(paging(root), (index / 2 << 39) + index * 0x4020'1000, ram.start | bits);
+            cpu.load_cr3(parent);
+            cpu.load_cr3(root);
+            EXPECT_EQ(tracker->id_at({root}), bits == user_page ? index + 2 : 0);
+        }
+    }
+}
+
 TEST_F(TrackerTest, SharingSomeMemoryDoesNotMakeTwins) {
     const u64 first = make_space();
     const u64 second = make_space();
