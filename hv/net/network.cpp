@@ -15,6 +15,10 @@ constexpr u64 longest_poll_milliseconds = 10;
 // So that a stack which fails at once does not take all of a CPU.
 constexpr u64 milliseconds_between_starts = 100;
 
+// The stack's clock has 32 bits. It starts just short of its end, so that a fault there shows at
+// every boot, and not after 49 days.
+constexpr u32 first_millisecond = -u32{5000};
+
 constexpr u32 no_interrupts = bit(10);
 
 std::string_view text_of(const auto& letters) {
@@ -53,7 +57,7 @@ bool Network::prepare(PagePool& pool, Mmio& mmio, PciGuard& pci) {
 bool Network::run(Cpu& cpu, UwStackCall kind) {
     UwMailbox& mailbox = stack_.mailbox();
     mailbox.call = kind;
-    mailbox.milliseconds = clock_.since_boot(now()) / clock_.milliseconds(1);
+    mailbox.milliseconds = first_millisecond + clock_.since_boot(now()) / clock_.milliseconds(1);
     if (const auto trap = stack_.run(cpu.host())) {
         fault_ = trap;
         is_running_ = false;

@@ -1,6 +1,7 @@
 // An emulated access to a device changes one register at most, and passes just its instruction.
-#include "hv/emulate/memory_instruction.hpp"
-#include "tests/fuzz/fuzz.hpp"
+// An emulated store has no prefix but REX.W, and goes to a base plus a scaled index.
+#include "hv/emulate/word_store.hpp"
+#include "tests/fuzz/playground.hpp"
 
 namespace uw::model {
 
@@ -15,7 +16,14 @@ void fuzz(FuzzedDataProvider& input) {
     }
     Vcpu& vcpu = *machine().cpu(1).vcpu;
     check(vcpu.write_register(orders::Register::rip, 0));
+    check(vcpu.write_register(orders::Register::rsp, ~value));
     vcpu.registers().values.fill(~value);
+    if (const auto store = WordStore::from(decoded)) {
+        check(bits == 64 && (code[0] & 0xf8) == 0x48 && decoded.address_width == 64);
+        const u64 registers = store->target(vcpu).value - decoded.raw.disp.value;
+        check(std::ranges::count(std::array{1, 2, 3, 5, 9}, registers,
+                                 [&](u64 times) { return times * ~value; }) != 0);
+    }
     check(std::has_single_bit(move->size()) && move->size() <= bits / 8 + (bits == 16 ? 2 : 0));
     check(std::bit_width(move->value_written(vcpu)) <= u64{8} * move->size());
 

@@ -1,7 +1,7 @@
 // The orders that reach guest memory, with any fields and over any page tables.
 #include "hv/orders/memory_orders.hpp"
 #include "introspect/probes/fetch_job.hpp"
-#include "tests/fuzz/fuzz.hpp"
+#include "tests/fuzz/playground.hpp"
 #include "tests/unit/orders/quiet_link.hpp"
 
 namespace uw::model {

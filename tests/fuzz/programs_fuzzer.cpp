@@ -1,6 +1,6 @@
 // A probe's program that passes the check ends, and keeps to guest RAM and to its own room.
 #include "introspect/probes/interpreter.hpp"
-#include "tests/fuzz/fuzz.hpp"
+#include "tests/fuzz/playground.hpp"
 
 namespace uw::model {
 

@@ -1,6 +1,6 @@
 // No table of the guest's leads an IDE bus master outside guest RAM, or across a boundary.
 #include "hv/disk/region_table.hpp"
-#include "tests/fuzz/fuzz.hpp"
+#include "tests/fuzz/playground.hpp"
 
 namespace uw::model {
 

@@ -1,7 +1,7 @@
 // A survey of a spoiled disk ends soon, and keeps no memory. The input changes what each read
 // gives.
 #include "introspect/cache/survey.hpp"
-#include "tests/fuzz/fuzz.hpp"
+#include "tests/fuzz/playground.hpp"
 
 #include <fstream>
 

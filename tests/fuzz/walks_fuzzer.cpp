@@ -1,6 +1,6 @@
 // Both page walkers agree with a plain one, written from the Intel SDM, volume 3, section 5.5.
 #include "hv/memory/virtual_reader.hpp"
-#include "tests/fuzz/fuzz.hpp"
+#include "tests/fuzz/playground.hpp"
 
 namespace uw::model {
 namespace {

@@ -9,6 +9,9 @@
 
 static struct UwMailbox* const mailbox = (struct UwMailbox*)UW_STACK_MAILBOX;
 
+// Carries out the mailbox's call, and then what the card and the timers have brought.
+void answer_call(void);
+
 static inline uint32_t number_of(const ip_addr_t* address) {
     return lwip_ntohl(ip4_addr_get_u32(address));
 }

@@ -18,16 +18,6 @@ uint32_t sys_now(void) {
     return mailbox->milliseconds;
 }
 
-// Intel's guide to RDRAND takes ten failures in a row for a broken generator.
-uint32_t random_number(void) {
-    enum { TRIES = 10 };
-    unsigned number = 0;
-    for (int tries = 1; __builtin_ia32_rdrand32_step(&number) == 0; ++tries) {
-        LWIP_ASSERT("the generator works", tries < TRIES);
-    }
-    return number;
-}
-
 static void start(void) {
     struct UwStackStart given;
     memcpy(&given, mailbox->data, sizeof given);
@@ -71,14 +61,11 @@ static int32_t carry_out(void) {
     }
 }
 
-__attribute__((used)) _Noreturn void take_call(void) {
+void answer_call(void) {
     mailbox->stirred = 0;
     mailbox->result = carry_out();
     mailbox->frames = e1000_poll(&card);
     sys_check_timeouts();
     channel_poll();
     mailbox->address = number_of(netif_ip_addr4(&card));
-    *(volatile uint32_t*)&mailbox->is_answered = true;
-    __asm__ volatile("ud2" : : : "memory");
-    __builtin_unreachable();
 }

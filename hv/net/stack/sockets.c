@@ -250,6 +250,15 @@ static int32_t open_socket(bool is_stream) {
     return (int32_t)(socket - sockets);
 }
 
+// lwIP would put a stream that is bound twice into its list twice, and then never leave that.
+static int32_t bind_to(struct Socket* socket, const ip_addr_t* address, uint16_t port) {
+    if (socket->udp != NULL) {
+        return failure(udp_bind(socket->udp, address, port));
+    }
+    const bool is_unbound = socket->phase == FRESH && socket->tcp->local_port == 0;
+    return is_unbound ? failure(tcp_bind(socket->tcp, address, port)) : -UW_EINVAL;
+}
+
 static int32_t listen_on(struct Socket* socket) {
     err_t error = socket->phase == FRESH || socket->phase == LISTENING ? ERR_OK : ERR_ARG;
     struct tcp_pcb* tcp = socket->phase == FRESH
@@ -366,9 +375,7 @@ static int32_t carry_out(struct Socket* socket) {
     const uint16_t port = mailbox->endpoint.port;
     switch (mailbox->call) {
     case UW_BIND:
-        return failure(socket->udp != NULL      ? udp_bind(socket->udp, &address, port)
-                       : socket->phase == FRESH ? tcp_bind(socket->tcp, &address, port)
-                                                : ERR_ARG);
+        return bind_to(socket, &address, port);
     case UW_LISTEN:
         return listen_on(socket);
     case UW_ACCEPT:

@@ -1,6 +1,7 @@
 // What both mediators owe the guest, the clients and checkpoints, and then what is particular to
 // each.
 #include "tests/unit/controllers/ahci_rig.hpp"
+#include "tests/unit/controllers/deeds.hpp"
 #include "tests/unit/controllers/nvme_rig.hpp"
 
 namespace uw::model {
@@ -10,34 +11,12 @@ using disk::Op, disk::Verdict;
 using Ask = Rig::Ask;
 using Kind = disk::OwnRequest::Kind;
 using Story = std::vector<Rig::Ended>;
-using Regions = std::vector<Range>;
-
-constexpr u64 buffers = ram.start + 16 * mib;
-
-// Every other page.
-Regions pages(u64 count, u64 first = 0) {
-    Regions regions;
-    for (u64 index = first; index < first + count; ++index) {
-        regions.push_back({buffers + 2 * index * page_size, page_size});
-    }
-    return regions;
-}
-
-bool is_on_medium(const Rig& rig, u64 sector, const Regions& regions) {
-    const u8* next = &rig.medium[sector * 512];
-    return std::ranges::all_of(regions, [&](Range region) {
-        return std::memcmp(std::exchange(next, next + region.size), pointer_to<u8>(region.start),
-                           region.size) == 0;
-    });
-}
 
 bool is_zero(const Rig& rig, Range sectors) {
     return std::ranges::all_of(
         std::span{rig.medium}.subspan(sectors.start * 512, sectors.size * 512),
         [](u8 byte) { return byte == 0; });
 }
-
-enum class Bus : u8 { ahci, nvme };
 
 struct MediatorTest : testing::TestWithParam<Bus> {
     Rig& boot(u64 haste = 1, u64 block_size = 512) {
@@ -50,12 +29,6 @@ struct MediatorTest : testing::TestWithParam<Bus> {
         made->link.reporter.open(eventlog::Boot{});
         made->start();
         return *made;
-    }
-
-    static bool can_read(Rig& rig, u64 sector = 40) {
-        std::ranges::fill(bytes_at(pages(1)[0]), 0xee);
-        return rig.outcome_of(rig.issue(Ask::read, sector, pages(1))) == true &&
-               is_on_medium(rig, sector, pages(1));
     }
 
     std::unique_ptr<Rig> made;
@@ -310,34 +283,9 @@ TEST_P(MediatorTest, CommandsWaitWhileTheControllerIsOffTheBus) {
 TEST_P(MediatorTest, NoMischiefLeadsDmaAstrayOrKeepsARollbackFromWorking) {
     Rig& rig = boot(20);
     rig.checkpoint();
-    const bool is_ahci = GetParam() == Bus::ahci;
     for (int round = 0; round < 60; ++round) {
         for (int step = 0; step < 150; ++step) {
-            auto& random = rig.random;
-            const u64 any = std::array<u64, 5>{random(), random() % 3, random() % 256,
-                                               reserved.start, buffers}[random() % 5];
-            rig.verdict = static_cast<Verdict>(random() % 8 % 5);
-            if (const u64 choice = random() % 16; choice < 6) {
-                const auto ask = static_cast<Ask>(random() % 5);
-                rig.issue(ask, random() % 2000 * 8,
-                          ask == Ask::discard ? Regions{{8, 8}} : pages(1 + random() % 4));
-            } else if (choice < 9) { // In a queue, a list or a table, and then it rings again.
-                const u64 area = std::array<u64, 3>{0, 0x1'0000, mib}[random() % 3];
-                *pointer_to<u32>(ram.start + area + random() % 64 * 4) = any;
-                rig.controller().write(is_ahci ? 0x138 : 0x1000 + random() % 2 * 16, random() % 5);
-            } else if (choice == 9 && random() % 4 == 0) {
-                rig.controller().write((random() % 2 == 0 ? 0
-                                        : is_ahci         ? 0x100
-                                                          : 0x1000) +
-                                           random() % 16 * 4,
-                                       any);
-            } else if (choice == 10) {
-                rig.controller().read((is_ahci ? 0x100 : 0) + random() % 16 * 4);
-                rig.release_all(Verdict::pass);
-            } else {
-                rig.step_device();
-                rig.mediator().poll();
-            }
+            make_mischief(rig, GetParam(), [&](u64 limit) { return rig.random() % limit; });
         }
         rig.roll_back();
         rig.verdict = Verdict::pass;

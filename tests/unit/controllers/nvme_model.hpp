@@ -121,14 +121,14 @@ struct NvmeModel {
         Bytes page(4096, 0);
         admin_opcodes.insert(command[0] & 0xff);
         switch (command[0] & 0xff) {
-        case 0x00:
+        case 0x00: // NOLINT(bugprone-branch-clone): these only look alike to it.
             return submissions.erase(id) == 1 ? 0 : 0x101;
         case 0x01:
             return submissions.emplace(id, queue).second ? 0 : 0x101;
         case 0x02:
             page.assign(4 * ((command[11] << 16 | command[10] >> 16) + u64{1}), 0x4c);
             break;
-        case 0x04:
+        case 0x04: // NOLINT(bugprone-branch-clone)
             return completions.erase(id) == 1 ? 0 : 0x101;
         case 0x05:
             return queue.link > 8 ? 0x108 : completions.emplace(id, queue).second ? 0 : 0x101;

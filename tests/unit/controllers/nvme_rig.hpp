@@ -157,7 +157,7 @@ public:
     bool is_mediated = false;
     std::array<Position, 3> driver{};
     u32 vector_shift = 0;
-    int next_key = 0;
+    u16 next_key = 0xff80; // A command's id, which wraps in the course of most tests.
     std::map<int, int> statuses;
     u32 result = 0;
     unsigned exits = 0; // For reads of a completion queue.
