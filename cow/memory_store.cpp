@@ -128,7 +128,8 @@ std::optional<MemoryStore::Change> MemoryStore::change_from(Physical page) {
     const Physical found{entry->key << page_shift};
     const auto* before = pointer_to<const u64>(entry->value);
     const auto* now = pointer_to<const volatile u64>(found.value);
-    return Change{found, !std::equal(before, before + page_size / sizeof(u64), now)};
+    constexpr size_t words = page_size / sizeof(u64);
+    return Change{found, !std::equal(before, before + words, now)};
 }
 
 } // namespace uw::cow

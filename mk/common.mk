@@ -4,7 +4,7 @@
 BUILD_PACKAGES := gcc:gcc g++:g++ binutils:objcopy python3:python3 nasm:nasm acpica-tools:iasl \
     uuid-dev:/usr/include/uuid/uuid.h xz-utils:xz bzip2:bzip2
 RUN_PACKAGES := python3-venv:python3 patch:patch e2fsprogs:mke2fs mtools:mcopy
-TEST_PACKAGES := clang-format-16:clang-format-16 clang-tidy-16:clang-tidy-16 git:git \
+TEST_PACKAGES := clang-format-16:clang-format-16 clang-tidy-22:clang-tidy-22 git:git \
     libgtest-dev:/usr/include/gtest/gtest.h gdb:gdb fuse3:fusermount3 chromium:chromium \
     fonts-dejavu-core:/usr/share/fonts/truetype/dejavu systemd:systemd-analyze openssl:openssl
 FULL_PACKAGES :=
@@ -32,6 +32,18 @@ WARNINGS := -Wall -Wextra -Wshadow -Werror
 define tidy
 TIDY_STAMPS += $(1:%=$(BUILD)/tidy/%.ok)
 $(1:%=$(BUILD)/tidy/%.ok): TIDY_FLAGS := $(2)
+endef
+
+# Parsing these is most of the work of compiling a small file. Each source still names those that it
+# needs, as clang-tidy sees it without them.
+STANDARD_HEADERS := algorithm array atomic bit cstring optional span string_view utility variant
+
+# $(eval $(call precompile,FOLDER,COMPILER AND FLAGS,HEADERS)) makes FOLDER/common.hpp.gch.
+define precompile
+$(1)/common.hpp.gch: mk/common.mk
+	$$(call step,CXX)
+	@printf '#include <%s>\n' $(3) >$(1)/common.hpp
+	@$(2) -x c++-header $(1)/common.hpp -o $$@
 endef
 
 $(DATA)/%: $(BUILD)/%

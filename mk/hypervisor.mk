@@ -29,9 +29,16 @@ HV_CODE := -O2 -g -flto -flto-partition=one -fpie -fvisibility=hidden -mgeneral-
 
 PACKAGE_DATA += $(DATA)/hypervisor.elf
 
-$(BUILD)/hv/%.o: % mk/hypervisor.mk tools/underwatch/version.py | $(GENERATED) build-packages
+$(eval $(call precompile,$(BUILD)/hv,$(CXX) $(HV_LANGUAGE) $(HV_CODE),$(STANDARD_HEADERS)))
+$(BUILD)/hv/common.hpp.gch: mk/hypervisor.mk tools/underwatch/version.py | build-packages
+
+$(BUILD)/hv/%.cpp.o: %.cpp $(BUILD)/hv/common.hpp.gch | $(GENERATED)
 	$(call step,CXX)
-	@$(CXX) $(HV_LANGUAGE) $(HV_CODE) -frandom-seed=$< -MMD -MP -c $< -o $@
+	@$(CXX) $(HV_LANGUAGE) $(HV_CODE) -include $(BUILD)/hv/common.hpp -frandom-seed=$< -MMD -MP -c $< -o $@
+
+$(BUILD)/hv/%.S.o: %.S mk/hypervisor.mk | $(GENERATED) build-packages
+	$(call step,AS)
+	@$(CXX) $(HV_LANGUAGE) $(HV_CODE) -MMD -MP -c $< -o $@
 
 $(HASH_SOURCES) &: | build-packages
 	$(call step,PREPARE)

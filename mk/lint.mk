@@ -17,7 +17,7 @@ lint-tidy: $(TIDY_STAMPS)
 $(BUILD)/tidy/%.ok: % .clang-tidy | $(GENERATED) test-packages
 	$(call step,TIDY)
 	@$(CC) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<
-	@scripts/quietly scripts/tidy $< -- $(TIDY_FLAGS)
+	@scripts/quietly clang-tidy-22 --quiet $< -- $(TIDY_FLAGS)
 	@touch $@
 
 lint-python: $(VENV)/installed

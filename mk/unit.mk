@@ -3,7 +3,7 @@
 
 # Headers in tests/unit/hv/model/ take the place of those with privileged instructions.
 UNIT_FLAGS := -std=c++20 -Itests/unit/hv/model -I. -I$(BUILD)/generated $(LIBRARY_FLAGS) $(WARNINGS)
-SANITIZE := -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE := -g1 -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
 UNIT_SOURCES_hv := $(wildcard hv/memory/*.cpp) hv/cpu/doorbells.cpp hv/cpu/vcpu.cpp \
     hv/devices/pci_bars.cpp hv/svm/code_view.cpp \
@@ -27,9 +27,13 @@ UNIT_SOURCES_cow := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/disk/disks.c
 
 UNIT_SUITES := $(notdir $(patsubst %/,%,$(sort $(dir $(wildcard tests/unit/*/*.cpp)))))
 
-$(BUILD)/unit/%.cpp.o: %.cpp | $(GENERATED) test-packages
+MODEL_HEADERS := $(STANDARD_HEADERS) deque functional map memory random set vector
+$(eval $(call precompile,$(BUILD)/unit,$(CXX) $(UNIT_FLAGS) $(SANITIZE),$(MODEL_HEADERS) gtest/gtest.h))
+$(BUILD)/unit/common.hpp.gch: mk/unit.mk | test-packages
+
+$(BUILD)/unit/%.cpp.o: %.cpp $(BUILD)/unit/common.hpp.gch | $(GENERATED)
 	$(call step,CXX)
-	@$(CXX) $(UNIT_FLAGS) $(SANITIZE) -MMD -MP -c $< -o $@
+	@$(CXX) $(UNIT_FLAGS) $(SANITIZE) -include $(BUILD)/unit/common.hpp -MMD -MP -c $< -o $@
 
 $(BUILD)/unit/%.c.o: %.c | $(GENERATED) test-packages
 	$(call step,CC)

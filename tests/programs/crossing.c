@@ -221,6 +221,7 @@ static bool print_answer(int from, int flags) {
 
 static void ask(void) {
     const int own = socket(AF_UNIX, SOCK_DGRAM, 0);
+    REQUIRE(own >= 0);
     REQUIRE(bind(own, &(struct sockaddr){AF_UNIX, ""}, sizeof(sa_family_t)) == 0);
     REQUIRE(send_from(own, named("%s.dgram")) == 1);
     REQUIRE(print_answer(connected(name), 0));

@@ -103,12 +103,12 @@ static _Noreturn void be(enum Kind kind) {
         exec_sleeper();
         break;
     case VFORK:
-        // NOLINTBEGIN(*vfork, *Vfork): a child that lingers in its parent's memory is the point.
+        // NOLINTBEGIN(*vfork, *Vfork, *unsafe-functions): the child is to linger there.
         if (vfork() == 0) {
             live(NULL);
             _exit(0);
         }
-        // NOLINTEND(*vfork, *Vfork)
+        // NOLINTEND(*vfork, *Vfork, *unsafe-functions)
         _exit(0);
     case ZOMBIE:
         if (fork_or_fail() == 0) {

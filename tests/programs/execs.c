@@ -47,7 +47,7 @@ static _Noreturn void* execute(void* unused) {
 
 static void launch(const char* how, uid_t uid) {
     if (strcmp(how, "vfork") == 0) {
-        const pid_t child = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+        const pid_t child = vfork(); // NOLINT(*vfork, *unsafe-functions)
         if (child == 0) {
             execute(NULL); // NOLINT(clang-analyzer-unix.Vfork)
         }

@@ -126,7 +126,7 @@ static const struct {
 static _Noreturn void become(const char* kind, int ready) {
     REQUIRE(dup2(ready, READY) == READY && close(ready) == 0 && setsid() > 0);
     const int null = open("/dev/null", O_RDWR);
-    REQUIRE(dup2(null, STDOUT_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0);
+    REQUIRE(null >= 0 && dup2(null, STDOUT_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0);
     for (size_t i = 0; i < COUNT_OF(KINDS); ++i) {
         if (strcmp(kind, KINDS[i].name) == 0) {
             KINDS[i].become();

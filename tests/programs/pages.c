@@ -75,7 +75,7 @@ static void write_file(const char* path, long size, long passes) {
     for (long at = 0; at < size * passes; at += CHUNK) {
         REQUIRE(pwrite(file, chunk, CHUNK, at % size) == CHUNK);
     }
-    REQUIRE(fsync(file) == 0);
+    REQUIRE(file >= 0 && fsync(file) == 0);
 }
 
 static void copy_on_write(long size) {

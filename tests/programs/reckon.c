@@ -41,6 +41,7 @@ int main(int argc, char** argv) {
     REQUIRE(argc == 2);
     rounds = number(argv[1]);
     shared_page =
+        // NOLINTNEXTLINE(*MmapWriteExec): it writes its own code.
         mmap(NULL, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(shared_page != MAP_FAILED);
     pthread_t threads[THREADS];

@@ -1,9 +1,9 @@
 // Uses sockets in many ways, and prints what comes of it. The host's port echoes TCP and UDP.
 //
 //   sockets exercise PORT CLOSED_PORT   a line for each call
-//   sockets say PORT WORD [jit|patch]   sends one datagram, perhaps after running code of its own
-//   making sockets burst PORT COUNT            the ticks for so many datagrams of 60 bytes, between
-//   marks sockets serve PORT                  echoes in capitals, with a process for each caller
+//   sockets say PORT WORD [jit|patch]   sends one datagram, perhaps after making code of its own
+//   sockets burst PORT COUNT            the ticks for so many datagrams of 60 bytes, between marks
+//   sockets serve PORT                  echoes in capitals, with a process for each caller
 //   sockets pry PID                     tries to reach that process's memory
 //   sockets trace PROGRAM ARGUMENT...   runs it under ptrace
 
@@ -248,6 +248,7 @@ static void say(const char* word, const char* how) {
         REQUIRE(send_to_host(line, "before", strlen("before")) > 0);
         spare();
         unsigned char* code = strcmp(how, "jit") == 0 ? untouched(PAGE) : (void*)spare;
+        // NOLINTNEXTLINE(*MmapWriteExec): that is the point.
         REQUIRE(mprotect(code, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
         *code = RETURN;
         ((void (*)(void))code)();

@@ -117,7 +117,7 @@ static void fork_exec(void) {
     in_child(become_self, 0);
 }
 
-// NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork): the subject.
+// NOLINTBEGIN(*vfork, *Vfork, *unsafe-functions): the subject.
 static void vfork_exec(void) {
     const pid_t child = vfork();
     if (child == 0) {
@@ -125,7 +125,7 @@ static void vfork_exec(void) {
     }
     reap(child, 0);
 }
-// NOLINTEND(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+// NOLINTEND(*vfork, *Vfork, *unsafe-functions)
 
 static void threads(void) {
     in_child(run_threads, 0);

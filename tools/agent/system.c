@@ -175,7 +175,7 @@ void system_prepare(void) {
     setenv("HOME", "/root", 1);
     setenv("USER", "root", 1);
 
-    // The host puts it there if the guest has a network card. NOLINTNEXTLINE(cert-env33-c)
+    // The host puts it there if the guest has a network card. NOLINTNEXTLINE(*-command-processor)
     if (access("/etc/network.sh", F_OK) == 0 && system("sh -e /etc/network.sh") != 0) {
         fatal("set up", "the network card, for which the kernel needs the e1000 module");
     }

@@ -44,7 +44,7 @@ void Device::enter(Phase phase) {
 
 // A controller's pin may stay asserted through a reset.
 [[gnu::noinline]] void Device::reset() {
-    const size_t pairs = was_reset_by_another() ? 0 : pairs_.size();
+    const u16 pairs = was_reset_by_another() ? 0 : pairs_.size();
     for (u16 pair = 0; pair < pairs; ++pair) {
         acknowledge(pair);
     }

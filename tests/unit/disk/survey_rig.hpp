@@ -26,6 +26,9 @@ struct SurveyRig : testing::TestWithParam<std::string>, Survey::Listener {
             "set -e; PATH=$PATH:/sbin:/usr/sbin DISK=" + path + "; " + script;
         FILE* pipe = popen(command.c_str(), "r"); // NOLINT
         std::string output;
+        if (pipe == nullptr) {
+            throw std::runtime_error("no shell for " + command);
+        }
         for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) {
             output += static_cast<char>(byte);
         }

@@ -28,6 +28,7 @@ struct DoorbellsTest : testing::Test {
     template <class Work>
     void run(unsigned rounds, Work work) {
         std::vector<std::jthread> threads;
+        threads.reserve(cpus);
         for (CpuId id = 0; id < cpus; ++id) {
             threads.emplace_back([=, this] {
                 u64 cached = 0;

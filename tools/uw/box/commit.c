@@ -109,7 +109,9 @@ static void write_journal(const struct Box* box, const struct Commit* wanted, in
     char* content = NULL;
     size_t size = 0;
     FILE* journal = open_memstream(&content, &size);
-    must(journal == NULL ? -1 : 0, "write the journal");
+    if (journal == NULL) {
+        refuse("cannot write the journal: %s", strerror(errno));
+    }
     fprintf(journal, "%" PRId64 " %s%c", time, wanted->trusts ? "trust" : "mark", '\0');
     for (size_t i = 0; i < wanted->paths.count; ++i) {
         fprintf(journal, "%s%c", wanted->paths.items[i], '\0');

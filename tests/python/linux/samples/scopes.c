@@ -52,7 +52,7 @@ OPAQUE long types(const struct point* point, size_t count, enum colour colour, h
     struct point copy = *point;
     union word word = {0x1234};
     const char* const names[2] = {text, text + 1};
-    __typeof__(nameless)* unnamed = &nameless;
+    __typeof__(nameless)* unnamed = &nameless; // NOLINT(*-parentheses)
     const int five = 5;
     int negative = -7;
     touch(text); // types
