@@ -6,13 +6,28 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.python.orders.peer import eventually
-from underwatch import LapsedError, LinkError, OrderError
+from underwatch import LapsedError, LinkError, MachineError, OrderError
 from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.turns import Turns, never
 
 
 def add_breakpoint(guest, number):
     return guest.order("add_breakpoint", address=number, physical=0, action="pause")["probe"]
+
+
+def test_a_commit_that_ends_the_machine_still_succeeds(peer, monkeypatch):
+    guest, order, committed = peer.guest(), peer.owner.link.order, []
+
+    def answer(name, *arguments):
+        if committed:
+            raise MachineError("the machine was reset")
+        committed.extend([name] if name == "commit" else [])
+        return {"number": 1} if committed else order(name, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(peer.owner.link, "order", answer)
+        patch.setattr("underwatch.orders.client._EVENT_PATIENCE", 0)
+        assert guest.order("commit", number=1) == {"number": 1}
 
 
 def test_pauses_nest_and_compose(peer):

@@ -3,7 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from underwatch.orders.errors import LapsedError, LinkError, OrderError
+from underwatch.errors import UnderwatchError
+from underwatch.orders.errors import LapsedError, OrderError
 from underwatch.orders.link import Link
 from underwatch.orders.table import Fields
 from underwatch.orders.turns import Check
@@ -138,7 +139,7 @@ class Claims:
                 claim.image = answer["number"]
             return answer
         finally:
-            with suppress(LinkError):
+            with suppress(UnderwatchError):  # A commit may have let a withheld reset happen.
                 self.poll()
 
     def add_probe(self, claim: Claim, order: str, fields: Fields) -> Fields:
