@@ -21,6 +21,7 @@ from tests.bench import (
     compartment_costs,
     costs,
     network_costs,
+    scaling_costs,
     worst_costs,
 )
 from tests.boot.guest import BUILD, COMPILER, machine_with_programs, sh
@@ -52,7 +53,7 @@ sync; sleep 60
 
 class Row(NamedTuple):
     name: str
-    underwatch: float
+    underwatch: float | None
     native: float | None = None
     kvm: float | None = None
     target: float | None = None
@@ -267,6 +268,23 @@ def measure_together(say):
     ]
 
 
+def measure_scaling(say):
+    limits, rows, base = scaling_costs, [], None
+    for name, change in {"100 processes, 512 MiB, 1 CPU": {}, **limits.GROWN}.items():
+        say(f"the services with {name}")
+        found = limits.measure(**limits.BASE | change)
+        fork, switch = (limits.MAX_GROWTH * ticks for ticks in base[:2]) if base else (None, None)
+        rows += [
+            Row(f"{name}: added to a fork and exec", round(found.ticks_a_fork), target=fork),
+            Row("  to a switch", round(found.ticks_a_switch), target=switch),
+            Row("  `hidden`, in % of a CPU", found.hiddens_share and 100 * found.hiddens_share),
+            Row("  MiB reserved, with a pool of 8", found.reserved / MIB),
+            Row("  MiB in use", found.pool_used / MIB),
+        ]
+        base = base or found
+    return rows
+
+
 def measure_compartments(say):
     say("starts of compartments")
     limits = compartment_costs
@@ -348,6 +366,7 @@ def measure_analysis(say):
 PARTS = {
     "tracking": measure_tracking,
     "together": measure_together,
+    "scaling": measure_scaling,
     "cache": measure_cache,
     "inspection": measure_inspection,
     "checkpoints": measure_checkpoints,
