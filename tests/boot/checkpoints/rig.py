@@ -57,10 +57,11 @@ def clear_console(machine):
     machine.wait_for_console(text)
 
 
-def complaints(machine):
+def complaints(machine, in_qemu=False):
     """What the kernel has said since `clear_console`. In QEMU it also notices a busy host."""
     lines = re.findall(r"\[ *\d+\.\d+\] (.*\S)", machine.console.rpartition("rig: line")[2])
-    return [line for line in lines if not (is_qemu() and "hrtimer: interrupt took" in line)]
+    in_qemu = in_qemu or is_qemu()
+    return [line for line in lines if not (in_qemu and "hrtimer: interrupt took" in line)]
 
 
 def spaces(machine):

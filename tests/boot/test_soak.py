@@ -1,0 +1,100 @@
+"""With every service on, long stress and many rollbacks leave nothing behind."""
+
+import itertools
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.boot.checkpoints import rig
+from tests.boot.guest import PROGRAMS, catch_up, machine_with_programs, of_type, sh
+from tests.boot.network.peers import serving
+from underwatch.orders.services import SERVICES
+
+pytestmark = pytest.mark.full
+
+MINUTES = float(os.environ.get("SOAK_MINUTES", "45"))
+STRESSORS = [
+    "--fork 1 --vfork 1 --zombie 1 --zombie-max 200",
+    "--vm 1 --vm-bytes 24M --mmap 1 --mmap-bytes 8M",
+    "--hdd 1 --hdd-bytes 8M --dentry 1",
+    "--switch 1 --pipe 1 --futex 1",
+    "--pthread 1 --pthread-max 50 --signal 1 --timer 1 --timer-freq 2000",
+    "--sock 1 --udp 1 --epoll 1",
+    "--iomix 1 --iomix-bytes 4M --fault 1",
+]
+SECONDS = {"bochs": 1, "qemu": 8}  # For each run of stress-ng. QEMU's are the host's.
+NOT_STARTED = 3  # Its status if one had no time to set itself up. That for a failure is 2.
+# `trust` cannot be turned off, and needs these.
+LASTING = {"processes", "probes"}
+
+
+def work(machine, stressors, trusted=""):
+    others = f"{PROGRAMS}/spawn fork-exec 30 100; uw box run box -- touch /tmp/note; {trusted}"
+    stress = f"stress-ng {stressors} --verify --quiet --temp-path /var/tmp"
+    sh(machine, f"mkdir -p /var/tmp; {stress} & {others}\nwait $! || [ $? = {NOT_STARTED} ]")
+
+
+def reuse_free_memory(machine):
+    """A frame in which trusted code once lay stays watched until it is written."""
+    free = sh(machine, "sync; echo 3 > /proc/sys/vm/drop_caches; grep MemAvailable /proc/meminfo")
+    sh(machine, f"pages allocate - {(int(free.split()[1]) >> 10) - 8} 1")
+
+
+def holdings(machine, services):
+    """Of the hypervisor, once it has nothing to remember, and of the host's tools."""
+    spaces = sum(bool(row.get("space")) for row in machine.ps())
+    passing = [name for name in services if name not in LASTING]
+    machine.disable(*passing)
+    if "trust" in machine.order("status")["on"]:
+        reuse_free_memory(machine)
+    sh(machine, "sleep 2.1")  # Large pages are rejoined each second.
+    pool = machine.status()["pool_used"]
+    machine.enable(*passing)
+    files = len(list(Path("/proc/self/fd").iterdir()))
+    return {"spaces": spaces, "pool": pool, "files": files, "threads": threading.active_count()}
+
+
+def one_round(machine, stressors, trusted):
+    work(machine, stressors, trusted)
+    machine.checkpoint()
+    work(machine, stressors)  # There is no network until the commit.
+    machine.rollback()
+    work(machine, stressors)
+    rig.commit(machine)
+
+
+@pytest.mark.timeout(60 * MINUTES + 1200)
+@pytest.mark.parametrize("emulator", ["bochs", "qemu"])
+def test_a_soak_leaks_nothing(emulator):
+    has_trust = emulator == "bochs"  # It needs an Intel CPU.
+    services = [name for name in SERVICES if name != "trust"]
+    with serving() as peers:
+        network = {"trust": shutil.which("wget"), "expose": peers.ports} if has_trust else {}
+        trusted = f"{PROGRAMS}/wget -nv -O - http://10.0.2.2:{peers.web}/" if has_trust else ""
+        options = {"cpus": 2, "package": "stress-ng", "enable": services, **network}
+        with machine_with_programs(emulator=emulator, **options) as machine:
+            sh(machine, "dmesg -n 5; uw box create box; uw box run box -- true")
+            start = catch_up(machine)  # `integrity` has reported the modules that this loads.
+            rig.clear_console(machine)
+            end, seen = time.monotonic() + 60 * MINUTES, []
+            for stressors in itertools.cycle(STRESSORS):
+                one_round(machine, f"{stressors} --timeout {SECONDS[emulator]}", trusted)
+                seen.append(holdings(machine, services))
+                print(len(seen), seen[-1], flush=True)
+                if time.monotonic() > end:
+                    break
+            catch_up(machine)
+            complaints = rig.complaints(machine, in_qemu=emulator == "qemu")
+    print(len(machine.events), "events")
+    assert complaints == []
+    assert of_type(machine.events[start.seq :], "panic", "alert", "lost", "network.restart") == []
+    assert len(of_type(machine.events, "rollback")) == len(seen)
+    # The pool's use varies by some tables, with where the living processes' roots lie.
+    early, late = seen[: len(STRESSORS)], seen[-len(STRESSORS) :]
+    assert len(seen) > 2 * len(STRESSORS)
+    for name in seen[0]:
+        assert min(each[name] for each in late) <= max(each[name] for each in early), name
