@@ -141,6 +141,7 @@ def test_time_goes_on_past_72_minutes():
     assert all(0.8 < after - before < 1.2 for before, after in itertools.pairwise(beats))
 
 
+@pytest.mark.full
 def test_no_endless_loop_stops_the_heartbeat():
     """Each loop ends at the next mark, and the last one never."""
     events = {}

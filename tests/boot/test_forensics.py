@@ -92,6 +92,7 @@ def case(request, tmp_path_factory):
 class AnyMachine:
     """What holds on every machine. Each class below is one boot."""
 
+    @pytest.mark.full
     def test_a_killed_dump_is_no_dump_and_resumes(self, case):
         with case.core.open("rb") as file:
             assert hashlib.file_digest(file, "sha256").hexdigest() == case.result["sha256"]

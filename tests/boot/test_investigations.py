@@ -14,6 +14,7 @@ STEP = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.MULTILINE
 
 
 @pytest.mark.parametrize("title", SECTIONS)
+@pytest.mark.full
 def test_the_investigation_comes_out_as_told(tmp_path, title):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     steps = STEP.findall(SECTIONS[title])

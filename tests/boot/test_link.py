@@ -133,6 +133,7 @@ class TestByDefault:
         assert_a_heartbeat_each_second(flood)
 
 
+@pytest.mark.full
 class TestWhenLossless:
     @pytest.fixture(scope="class")
     @staticmethod

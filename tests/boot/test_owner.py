@@ -19,6 +19,7 @@ from underwatch.emulator import parts
 from underwatch.linux.errors import UnsupportedKernelError
 
 
+@pytest.mark.full
 def test_run_is_found_without_a_path_and_stops_while_paused(tmp_path):
     path, log = tmp_path / "socket", tmp_path / "log"
     environment = os.environ | {"XDG_RUNTIME_DIR": str(tmp_path), "UNDERWATCH_SOCKET": ""}

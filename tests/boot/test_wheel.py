@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.full
 def test_a_wheel_boots_a_watched_machine_from_a_fresh_environment(tmp_path, pytestconfig):
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory"]
     subprocess.run([*build, tmp_path], cwd=pytestconfig.rootpath, check=True)

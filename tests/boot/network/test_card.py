@@ -15,7 +15,8 @@ from tests.python.installing.volumes import make_disk
 from underwatch import Machine, MachineError
 
 
-@pytest.mark.parametrize("emulator", ["bochs", pytest.param("qemu", marks=pytest.mark.full)])
+@pytest.mark.parametrize("emulator", ["bochs", "qemu"])
+@pytest.mark.full
 def test_without_trust_the_guest_has_the_card_and_reaches_only_what_is_exposed(peers, emulator):
     port = free_port()
     options = {"emulator": emulator, "expose": peers.web, "forward": f"{port}:80"}
