@@ -39,8 +39,8 @@ $(BUILD)/unit/%.c.o: %.c | $(GENERATED) test-packages
 	$(call step,CC)
 	@$(CC) -I. $(EDK2_INCLUDES) $(LIBRARY_FLAGS) $(WARNINGS) $(SANITIZE) -MMD -MP -c $< -o $@
 
-$(BUILD)/unit/tests/unit/loader/%.o: UNIT_FLAGS += $(EDK2_INCLUDES)
-$(BUILD)/unit/tests/unit/cow/%.o: UNIT_FLAGS += $(EDK2_INCLUDES)
+$(BUILD)/unit/tests/unit/loader/%.o: private UNIT_FLAGS += $(EDK2_INCLUDES)
+$(BUILD)/unit/tests/unit/cow/%.o: private UNIT_FLAGS += $(EDK2_INCLUDES)
 
 define unit_suite
 $(BUILD)/unit/$(1)-test: \

@@ -280,6 +280,7 @@ static _Noreturn void serve(void) {
         const int line = accept(listener, NULL, NULL);
         if (line >= 0 && fork_or_fail() == 0) {
             for (long size = 0; (size = read(line, text, sizeof text - 1)) > 0; put(line, text)) {
+                // NOLINTNEXTLINE(*ArrayBound): `read` gives no more than it is asked for.
                 for (text[size] = '\0'; size-- > 0;) {
                     text[size] = (char)toupper(text[size]);
                 }
