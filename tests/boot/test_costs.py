@@ -34,15 +34,18 @@ class TestWithProcesses:
         assert machine.wait_for("boot").pool < costs.reserved_bytes(machine) <= costs.MAX_RESERVED
 
 
-def test_services_add_no_exit_when_they_are_off_and_can_then_all_be_on_together():
-    with machine_with_programs(cpus=2, disable="processes") as machine:
-        sh(machine, f"{PROGRAMS}/spawn fork-exec 20 100")
-        exits, events = machine.status()["exits"], list(machine.events)
-        machine.enable(*(name for name in SERVICES if name != "trust"))
+def test_all_services_can_be_on_together():
+    with machine_with_programs(enable=[name for name in SERVICES if name != "trust"]) as machine:
         machine.order("service", name="trust", on=True)
         assert set(machine.order("status")["on"]) == SERVICES.keys()
+
+
+def test_services_add_no_exit_when_they_are_off():
+    with machine_with_programs(cpus=2, disable="processes") as machine:
+        sh(machine, f"{PROGRAMS}/spawn fork-exec 20 100")
+    exits = of_type(machine.events, "stats")[-1].exits
     assert exits["cpuid"] > 0
     assert [
         exits[reason] for reason in ("cr3", "halt", "wake", "memory", "step", "breakpoint")
     ] == [0] * 6
-    assert not of_type(events, "process.start", "process.exit")
+    assert not of_type(machine.events, "process.start", "process.exit")
