@@ -18,6 +18,8 @@ UNIT_SOURCES_introspect := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp hv/order
     $(addprefix introspect/processes/,tracker.cpp tracker_moments.cpp user_mappings.cpp) \
     $(addprefix introspect/probes/,fetch_job.cpp interpreter.cpp program.cpp table.cpp traps.cpp \
         values.cpp)
+UNIT_SOURCES_devices := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp $(ZYDIS_SOURCES) \
+    hv/devices/mmio.cpp hv/emulate/decoder.cpp hv/emulate/memory_instruction.cpp
 UNIT_SOURCES_disk := $(UNIT_SOURCES_hv) tests/unit/hv/machine.cpp \
     $(filter-out %/ide.cpp %/controllers.cpp,$(wildcard hv/disk/*.cpp)) \
     $(filter-out %/service.cpp,$(wildcard introspect/cache/*.cpp))

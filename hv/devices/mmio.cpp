@@ -87,9 +87,11 @@ Mmio::Trap Mmio::trap_at(Physical address) {
                           : std::nullopt;
     const bool is_plain = move && address.offset() + move->size() <= page_size;
     if (device == nullptr) {
-        // A plain read of RAM is emulated, which saves the step and its exit.
+        // A plain read of RAM is emulated, which saves the step and its exit. But a fault at the
+        // start of a page may be for the second part of a word.
         u64 value = 0;
-        if (!is_plain || move->writes() || address.value % move->size() != 0 ||
+        if (!is_plain || move->writes() || address.offset() == 0 ||
+            address.value % move->size() != 0 ||
             !memory_.read(address, {reinterpret_cast<u8*>(&value), move->size()})) {
             return Verdict::allow;
         }
