@@ -1,6 +1,7 @@
 // The disk side of checkpoints, driven as the timeline drives it, against what the guest has been
-// told. The loader's own code replays the journal.
-#include "cow/bus_masters.hpp"
+// told.
+#pragma once
+
 #include "cow/committer.hpp"
 #include "tests/unit/cow/counting_room.hpp"
 #include "tests/unit/cow/fake_channel.hpp"
@@ -9,13 +10,7 @@
 
 #include <gtest/gtest.h>
 
-#undef NULL // EDK II has its own.
-extern "C" {
-#include "uefi-loader/Journal.h"
-}
-
 namespace uw::cow {
-namespace {
 
 using namespace model;
 using disk::Op, disk::sector_size, disk::Verdict;
@@ -23,15 +18,14 @@ using Gate = Redirector::Gate;
 using Progress = Committer::State;
 
 // None of these ends at the end of a block.
-constexpr u32 disk_count = 2;
-constexpr std::array<u64, disk_count> sizes{1203, 2605};
-constexpr Range exempt{301, 50};                        // On disk 0.
-constexpr Range scratch{403, UW_LEAST_SCRATCH_SECTORS}; // On disk 1.
-constexpr u64 longest = 40;
-constexpr u64 buffer_size = 8 * page_size;
+inline constexpr u32 disk_count = 2;
+inline constexpr std::array<u64, disk_count> sizes{1203, 2605};
+inline constexpr Range exempt{301, 50};                        // On disk 0.
+inline constexpr Range scratch{403, UW_LEAST_SCRATCH_SECTORS}; // On disk 1.
+inline constexpr u64 longest = 40;
+inline constexpr u64 buffer_size = 8 * page_size;
 
 using Images = std::array<Sectors, disk_count>;
-Images* at_next_boot = nullptr;
 
 // What a sector may read as. A write that has not succeeded may or may not have got there.
 struct Belief {
@@ -273,23 +267,6 @@ public:
     }
     Images durable() const { return {channels[0].disk.durable, channels[1].disk.durable}; }
 
-    Images boot_after_power_cut() {
-        Images images;
-        for (u32 device = 0; device < disk_count; ++device) {
-            images[device] = channels[device].disk.after_power_cut(random, random() % 5);
-        }
-        at_next_boot = &images;
-        JOURNAL journal{buffers_.get(), &at_next_boot, boot.scratch, {}, 0, 0, 0};
-        if (const SCRATCH_STATE state = InspectScratch(&journal); state == ScratchPending) {
-            EXPECT_EQ(ReplayJournal(&journal), CommitFinished);
-            ++replays;
-        } else {
-            EXPECT_EQ(state, ScratchEmpty);
-        }
-        at_next_boot = nullptr;
-        return images;
-    }
-
     struct Moment {
         Belief belief;
         std::string ram;
@@ -318,7 +295,6 @@ public:
     unsigned failing = 0; // The own request that makes `served` this.
     unsigned served = 0;
     unsigned errors = 0;
-    unsigned replays = 0;
 
 private:
     void own_request_ended(bool succeeded) override { own_outcome_ = succeeded; }
@@ -389,279 +365,6 @@ private:
 
     u64 stamp_ = 0;
     std::optional<bool> own_outcome_;
-    std::unique_ptr<JOURNAL_BUFFERS> buffers_ = std::make_unique<JOURNAL_BUFFERS>();
 };
 
-void commit_for_good(Rig& rig) {
-    while (rig.commit() == Progress::half_done) {
-        rig.drain();
-    }
-}
-
-void take_random_step(Rig& rig, bool may_end) {
-    const u32 device = rig.random() % disk_count;
-    const u64 choice = rig.random() % 1000;
-    const bool must_end = std::exchange(rig.share.complaints, 0) != 0 && !rig.past.empty();
-    if (must_end || (choice < 6 && may_end && !rig.past.empty())) {
-        rig.random() % 2 == 0 ? rig.roll_back() : commit_for_good(rig);
-    } else if (choice < 9 && rig.past.size() < 4) {
-        rig.checkpoint();
-    } else if (choice < 20) {
-        rig.reset(device);
-    } else if (choice < 30 && !rig.past.empty() && rig.redirector->gate() != Gate::shut) {
-        rig.expect_past(rig.random() % rig.past.size(), device, {rig.random() % 1100, 24});
-    } else if (choice < 60) {
-        rig.redirector->set_gate(static_cast<Gate>(choice < 50 ? 0 : choice % 3));
-    } else if (choice < 200) {
-        rig.redirector->poll();
-    } else if (choice < 700) {
-        rig.serve(device);
-    } else if (!rig.obey(device) && !rig.jobs[device].is_on) {
-        rig.start(device, rig.random() % 2 == 0 ? Op::read : Op::write, rig.any_sectors(device),
-                  rig.random() % 4 != 0);
-    }
-}
-
-TEST(RedirectorTest, TheGuestReadsWhatItWroteAndTheDisksChangeOnlyByACommit) {
-    for (const unsigned variant : {0, 1, 2, 3}) {
-        SCOPED_TRACE(variant);
-        Rig rig(variant % 2 == 0, variant);
-        rig.errors_a_thousand = variant / 2 * 3;
-        u64 most_spilled = 0;
-        for (unsigned round = 0; round < 30'000 && !testing::Test::HasFailure(); ++round) {
-            take_random_step(rig, round / 5000 % 2 == 0);
-            most_spilled = std::max(most_spilled, rig.overlay->spilled());
-        }
-        EXPECT_EQ(most_spilled > 100, rig.has_scratch);
-        rig.errors_a_thousand = 0;
-        while (!rig.past.empty()) {
-            commit_for_good(rig);
-        }
-        rig.redirector->set_gate(Gate::open);
-        rig.drain();
-        for (u32 device = 0; device < disk_count; ++device) {
-            for (u64 number = 0; number < sizes[device]; ++number) {
-                ASSERT_TRUE(rig.run(device, Op::read, {number, 1}));
-            }
-        }
-        EXPECT_TRUE(rig.redirector->is_idle());
-        EXPECT_EQ(rig.overlay->spilled(), 0);
-        EXPECT_EQ(rig.machine.pool.used(), rig.used_at_first);
-    }
-}
-
-TEST(RedirectorTest, AWriteThatFindsTheStoreFullWaitsAndEndsAfterACommit) {
-    for (const bool has_scratch : {false, true}) {
-        Rig rig(has_scratch);
-        ASSERT_TRUE(rig.checkpoint());
-        rig.share.leave(has_scratch ? 400 : 180);
-        unsigned count = 0;
-        for (; rig.run(0, Op::write, {400 + count % 19 * longest, longest}); ++count) {
-            if (count % 19 == 18) {
-                ASSERT_TRUE(rig.checkpoint());
-            }
-        }
-        EXPECT_TRUE(rig.jobs[0].is_on);
-        EXPECT_EQ(rig.share.complaints, 1);
-        while (!rig.past.empty()) {
-            ASSERT_EQ(rig.commit(), Progress::done);
-        }
-        rig.drain();
-        EXPECT_TRUE(rig.jobs[0].has_succeeded);
-        EXPECT_TRUE(rig.agree({rig.channels[0].disk.cached, rig.channels[1].disk.cached},
-                              rig.belief.images));
-    }
-}
-
-TEST(RedirectorTest, AnUnknownCommandIsRefusedWhereItCouldDoHarmWhenItsTurnComes) {
-    Rig rig(true);
-    EXPECT_TRUE(rig.run(0, Op::other, {}));
-    EXPECT_FALSE(rig.run(1, Op::other, {}));
-    rig.redirector->set_gate(Gate::shut);
-    EXPECT_FALSE(rig.run(0, Op::other, {}));
-    ASSERT_TRUE(rig.checkpoint());
-    rig.drain();
-    EXPECT_FALSE(rig.jobs[0].is_on || rig.jobs[0].has_succeeded);
-    EXPECT_TRUE(rig.run(0, Op::flush, {}));
-}
-
-TEST(RedirectorTest, ADiskIsMeasuredAnewAfterACommandThatMayHaveShrunkIt) {
-    Rig rig(false);
-    for (const u64 size : {sizes[0], u64{1000}}) {
-        ASSERT_TRUE(rig.run(0, Op::other, {}));
-        rig.channels[0].disk.cached.resize(size);
-        ASSERT_TRUE(rig.checkpoint() && rig.run(0, Op::write, {0, 1}));
-        EXPECT_EQ(rig.redirector->sectors_of(0), size);
-        EXPECT_EQ(rig.commit(), Progress::done);
-    }
-}
-
-TEST(RedirectorTest, EachSectorCountsOnceInALayerAndInTheOneItMergesInto) {
-    Rig rig(false);
-    ASSERT_TRUE(rig.checkpoint() && rig.run(0, Op::write, {3, 10}) && rig.checkpoint() &&
-                rig.run(0, Op::write, {11, 4}) && rig.run(0, Op::write, {12, 4}));
-    EXPECT_EQ(rig.overlay->sectors_in(1), 5);
-    rig.commit();
-    EXPECT_EQ(rig.overlay->sectors_in(0), 13);
-}
-
-// Some of what it overwrites is only in the disks' caches. Returns the disks as they were.
-Images open_interval(Rig& rig, u64 blocks) {
-    const auto write_all_over = [&] {
-        for (u64 block = 0; block < blocks; ++block) {
-            rig.run(0, Op::write, {block * block_sectors + block % 3, 1 + block % 6});
-        }
-        rig.run(0, Op::write, {sizes[0] - 2, 2});
-        rig.run(0, Op::write, {exempt.start - 2, 4});
-        rig.run(1, Op::write, {scratch.start - 9, 9});
-        rig.run(1, Op::write, {scratch.end(), 9});
-    };
-    write_all_over();
-    EXPECT_TRUE(rig.checkpoint());
-    Images old = rig.belief.images;
-    write_all_over();
-    return old;
-}
-
-// Until the disks are first flushed, a cut loses what it would have lost with no checkpoint. But
-// nothing of the interval shows.
-void expect_whole_after_power_cut(Rig& rig, const Images& old) {
-    const Images found = rig.boot_after_power_cut();
-    if (rig.agree(found, rig.belief.images)) {
-        return;
-    }
-    for (u32 device = 0; device < disk_count; ++device) {
-        const Sectors& durable = rig.channels[device].disk.durable;
-        for (u64 number = 0; number < sizes[device]; ++number) {
-            const Sector sector = found[device][number];
-            if (sector != old[device][number] && rig.is_covered(device, number)) {
-                ASSERT_TRUE(sector == durable[number] &&
-                            sector != rig.belief.images[device][number])
-                    << device << " " << number << " after request " << rig.served;
-            }
-        }
-    }
-}
-
-TEST(CommitterTest, APowerCutAfterAnyRequestLeavesTheDisksWhollyOldOrWhollyNew) {
-    // With the others, one block of records is just full and then one more is begun.
-    for (const u64 blocks : {10, 127, 140}) {
-        Rig rig(true, blocks);
-        const Images old = open_interval(rig, blocks);
-        rig.after_each_own = [&] {
-            const bool is_sampled = rig.channels[0].waiting.empty() || rig.served % 4 == 0;
-            for (unsigned cuts = blocks == 10                        ? 4
-                                 : is_sampled && rig.served % 3 == 0 ? 1
-                                                                     : 0;
-                 cuts != 0; --cuts) {
-                expect_whole_after_power_cut(rig, old);
-            }
-        };
-        ASSERT_EQ(rig.commit(), Progress::done);
-        EXPECT_TRUE(rig.agree(rig.durable(), rig.belief.images));
-        const unsigned replays = rig.replays;
-        EXPECT_GT(replays, 10);
-        rig.boot_after_power_cut();
-        EXPECT_EQ(rig.replays, replays);
-    }
-}
-
-TEST(CommitterTest, ACommitThatFailsAnywhereCanBeRepeatedAndLosePowerMeanwhile) {
-    std::set<Progress> seen;
-    for (unsigned request = 1; !seen.contains(Progress::done); ++request) {
-        SCOPED_TRACE(request);
-        Rig rig(true, request);
-        const Images old = open_interval(rig, 2);
-        rig.failing = rig.served + request;
-        const Progress progress = rig.commit();
-        seen.insert(progress);
-        if (progress == Progress::failed) {
-            EXPECT_TRUE(rig.agree({rig.channels[0].disk.cached, rig.channels[1].disk.cached}, old));
-        }
-        rig.after_each_own = [&] { expect_whole_after_power_cut(rig, old); };
-        ASSERT_TRUE(progress == Progress::done || rig.commit() == Progress::done);
-        ASSERT_TRUE(rig.agree(rig.durable(), rig.belief.images));
-    }
-    EXPECT_EQ(seen.size(), 3);
-}
-
-TEST(CommitterTest, AWriteThatHasBegunLeavesTheJournalAloneWhileItsCommitIsHalfDone) {
-    Rig rig(true);
-    ASSERT_TRUE(rig.checkpoint() && rig.run(0, Op::write, {0, 8}));
-    rig.start(0, Op::write, {0, 8}, false);
-    rig.redirector->set_gate(Gate::shut);
-    rig.after_each_own = [&] { rig.failing = rig.overlay->is_frozen() ? rig.served + 1 : 0; };
-    ASSERT_EQ(rig.commit(), Progress::half_done);
-    rig.after_each_own = [] {};
-    rig.failing = 0;
-    const Sectors journal = rig.channels[1].disk.cached;
-    rig.drain();
-    EXPECT_TRUE(rig.channels[1].disk.cached == journal);
-    ASSERT_EQ(rig.commit(), Progress::done);
-    rig.drain();
-    EXPECT_TRUE(rig.jobs[0].has_succeeded && rig.run(0, Op::read, {0, 8}));
-}
-
-TEST(CommitterTest, NothingThatAPoolPageHeldBeforeReachesTheScratchPartition) {
-    Rig rig(true);
-    rig.share.leave(0);
-    std::ranges::for_each(rig.share.hoard, [](void* page) { std::memset(page, 7, page_size); });
-    rig.share.give_back();
-    ASSERT_TRUE(rig.checkpoint() && rig.run(0, Op::write, {3, 1}));
-    ASSERT_EQ(rig.commit(), Progress::done);
-    EXPECT_EQ(std::ranges::count(rig.channels[1].disk.cached,
-                                 sectors_in(std::vector<u8>(sector_size, 7))[0]),
-              0);
-}
-
-TEST(BusMastersTest, OnlyAMasterThatIsNeitherMediatedNorABridgeIsWithheldOrInTheWay) {
-    // By the PCI Code and ID Assignment Specification: a bridge, IDE, Ethernet, USB and a display.
-    const std::array<PciGuard::Function, 5> functions{{{0, 0, 0x06, true},
-                                                       {1, 0, 0x01, true},
-                                                       {2, 0, 0x02, true},
-                                                       {3, 0, 0x0c, true},
-                                                       {4, 0, 0x03, false}}};
-    for (const bool keep_network : {false, true}) {
-        for (const bool switch_off : {false, true}) {
-            const BusMasters masters = BusMasters::judge(
-                functions, [](u32 address) { return address == 1; }, keep_network, switch_off);
-            EXPECT_EQ(masters.withheld, keep_network ? 0b11000 : 0b11100);
-            EXPECT_EQ(masters.in_the_way, switch_off ? 0 : 0b01000);
-        }
-    }
-}
-
-// The scratch partition is named by the place of the pointer, and a disk by its image.
-std::pair<Sectors&, u64> locate(DEVICE device, u64 first) {
-    if (device == &at_next_boot) {
-        return {(*at_next_boot)[1], scratch.start + first};
-    }
-    return {*static_cast<Sectors*>(device), first};
-}
-
-} // namespace
 } // namespace uw::cow
-
-DEVICE FindDisk(const UwJournalDisk* Wanted) {
-    uw::model::Sectors& image = uw::cow::at_next_boot->at(Wanted->place.port);
-    return image.size() == Wanted->sectors ? &image : nullptr;
-}
-
-BOOLEAN ReadSectors(DEVICE Device, UINT64 First, UINTN Count, VOID* Data) {
-    const auto [image, first] = uw::cow::locate(Device, First);
-    uw::model::copy_sectors(image, first, {static_cast<UINT8*>(Data), Count * UW_SECTOR_SIZE});
-    return TRUE;
-}
-
-BOOLEAN WriteSectors(DEVICE Device, UINT64 First, UINTN Count, VOID* Data) {
-    auto [image, next] = uw::cow::locate(Device, First);
-    for (const auto* sector :
-         uw::model::sectors_in({static_cast<UINT8*>(Data), Count * UW_SECTOR_SIZE})) {
-        image.at(next++) = sector;
-    }
-    return TRUE;
-}
-
-BOOLEAN FlushDevice(DEVICE) {
-    return TRUE;
-}
