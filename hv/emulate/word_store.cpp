@@ -46,7 +46,7 @@ bool WordStore::carry_out(GuestMemory& memory, Vcpu& vcpu, Physical address,
                           PageWatches::Watch own) const {
     const Translation found = memory.translate(vcpu.paging(), target(vcpu));
     const u64 entry = found.leaf_entry ? memory.load<u64>(*found.leaf_entry).value_or(0) : 0;
-    if (!vcpu.is_access_plain() || found.address != address || (~entry & written_before) != 0 ||
+    if (found.address != address || (~entry & written_before) != 0 ||
         !memory.store_in_watched_page(address, move_.value_written(vcpu), own)) {
         return false;
     }

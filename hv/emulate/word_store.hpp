@@ -12,8 +12,8 @@ public:
     // Empty for any other instruction, and for one with a prefix or with no base register.
     static std::optional<WordStore> from(const Decoded& decoded);
 
-    // After a write fault at `address`, for that page's only watcher. False means that nothing was
-    // done, and that the processor must run the instruction.
+    // After a plain write fault at `address`, for that page's only watcher. False means that
+    // nothing was done, and that the processor must run the instruction.
     [[nodiscard]] bool carry_out(GuestMemory& memory, Vcpu& vcpu, Physical address,
                                  PageWatches::Watch own) const;
 

@@ -90,7 +90,8 @@ Ticks ProcessService::busy_time(CpuId cpu) const {
 [[gnu::flatten]] bool ProcessService::emulate_write(CpuId cpu, Physical address,
                                                     PageWatches::Watch own) {
     Vcpu& vcpu = hypervisor_->cpus[cpu]->vcpu();
-    const auto store = stores_->next(hypervisor_->memory, vcpu);
+    const auto store =
+        vcpu.is_access_plain() ? stores_->next(hypervisor_->memory, vcpu) : std::nullopt;
     return store && store->carry_out(hypervisor_->memory, vcpu, address, own);
 }
 

@@ -18,41 +18,39 @@ bool is_in_use(u64 entry) {
     return lets_user_pass(entry) || (entry != 0 && (entry & x86::entry::present) == 0);
 }
 
-constexpr unsigned stride = 16;
-
-// Plain reads are cheaper than the table's own, and no decision rests on two of them agreeing.
-bool is_stride_empty(const volatile u64* first) {
-    const auto* entries = const_cast<const u64*>(first);
-    u64 any = 0;
-#pragma GCC unroll stride
-    for (unsigned index = 0; index < stride; ++index) {
-        any |= entries[index];
+// Goes down past whole strides of zeros. Plain reads are cheaper than the table's own, and no
+// decision rests on two of them agreeing.
+template <int stride>
+const volatile u64* skip_zeros(const volatile u64* first, const volatile u64* end) {
+    for (; end >= first + stride; end -= stride) {
+        u64 any = 0;
+#pragma GCC unroll 64
+        for (int back = 1; back <= stride; ++back) {
+            any |= const_cast<const u64*>(end)[-back];
+        }
+        if (any != 0) {
+            break;
+        }
     }
-    return any == 0;
+    return end;
 }
 
 // Moves `index` down to the next entry that is wanted. Searching downward finds the stack, which
 // every process has, and most entries are zero, so they are skipped in strides.
 template <bool (*is_wanted)(u64) = lets_user_pass>
 bool find_previous(GuestTable table, unsigned& index) {
-    for (const volatile u64* at = table.data() + index;;) {
-        for (size_t rest = (at - table.data()) % stride; rest != 0; --rest) {
-            if (is_wanted(*--at)) {
-                index = at - table.data();
-                return true;
-            }
-        }
-        while (at != table.data() && is_stride_empty(at - stride)) {
-            at -= stride;
-        }
-        if (at == table.data()) {
-            return false;
-        }
-        if (is_wanted(*--at)) {
-            index = at - table.data();
+    const volatile u64* const first = table.data();
+    for (const volatile u64* at = first + index; at != first;) {
+        const u64 entry = *--at;
+        if (is_wanted(entry)) {
+            index = at - first;
             return true;
         }
+        if (entry == 0) { // Four of the longest strides nearly cover a lower half.
+            at = skip_zeros<1>(first, skip_zeros<8>(first, skip_zeros<63>(first, at)));
+        }
     }
+    return false;
 }
 
 // Gives the page's offset in what the table maps.
