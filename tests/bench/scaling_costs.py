@@ -26,13 +26,9 @@ class Scale(NamedTuple):
     pool_used: int
 
 
-def _strain(machine):
-    """On one CPU, so that the time which passes is that of the work. All CPUs' exits count."""
-    ticks = []
-    for kind, count in COUNTS.items():
-        sh(machine, f"sync; sleep 2; taskset 1 /usr/bin/strain {kind} {count}; sleep 1")
-        ticks.append(costs.between_marks(machine, kind).modelled_ticks / count)
-    return ticks
+def _ticks_for_each(machine):
+    runs = worst_costs.strain(machine, COUNTS)
+    return [runs[kind].modelled_ticks / count for kind, count in COUNTS.items()]
 
 
 def _spin(machine):
@@ -42,13 +38,14 @@ def _spin(machine):
 
 def measure(processes, memory, cpus):
     """What the services add to the same machine without them. The other processes sleep."""
-    crowd = f"crowd workers sleeper {processes} 1 {A_YEAR} 1"
     with machine_with_programs(disable="processes", pool=8, memory=memory, cpus=cpus) as machine:
-        sh(machine, f"cp {PROGRAMS}/strain /usr/bin; /usr/bin/strain forks 10; {crowd}")
-        idle = _strain(machine)
+        worst_costs.prepare(machine)
+        sh(machine, f"crowd workers sleeper {processes} 1 {A_YEAR} 1")
+        idle = _ticks_for_each(machine)
         machine.enable(*BY_EVENT)
         sh(machine, "killall -STOP sleeper; sleep 1; killall -CONT sleeper")  # So that each runs.
-        fork, switch = (busy - bare for busy, bare in zip(_strain(machine), idle, strict=True))
+        busy = _ticks_for_each(machine)
+        fork, switch = (more - less for more, less in zip(busy, idle, strict=True))
         assert len(machine.ps()) > processes
         without = _spin(machine) if cpus == 1 else None  # Or the reporter would run elsewhere.
         machine.enable("hidden")

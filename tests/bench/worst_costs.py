@@ -22,21 +22,28 @@ class Worst(NamedTuple):
     switches_counted: int
 
 
-def _strain(machine):
-    """Each sleep outlasts the polling for more orders, and the sending of earlier events."""
+def prepare(machine):
+    sh(machine, f"cp {PROGRAMS}/strain /usr/bin; /usr/bin/strain forks 10")
+
+
+def strain(machine, counts):
+    """On one CPU, so that the time which passes is that of the work. All CPUs' exits count.
+
+    Each sleep outlasts the polling for more orders, and the sending of earlier events.
+    """
     runs = {}
-    for kind, count in COUNTS.items():
-        sh(machine, f"sync; sleep 2; /usr/bin/strain {kind} {count}; sleep 1")
+    for kind, count in counts.items():
+        sh(machine, f"sync; sleep 2; taskset 1 /usr/bin/strain {kind} {count}; sleep 1")
         runs[kind] = costs.between_marks(machine, kind)
     return runs
 
 
 def measure(machine):
     """Over the same machine with no service, which is how it must have booted."""
-    sh(machine, f"cp {PROGRAMS}/strain /usr/bin; /usr/bin/strain forks 10")
-    idle = _strain(machine)
+    prepare(machine)
+    idle = strain(machine, COUNTS)
     machine.enable(*SERVICES)
-    busy = _strain(machine)
+    busy = strain(machine, COUNTS)
     switches = [event.switches for event in of_type(machine.events, "process.exit")]
     return Worst(
         *(busy[kind].modelled_ticks / idle[kind].modelled_ticks - 1 for kind in ("forks", "pages")),

@@ -10,11 +10,6 @@
     SendIpi(BOOT_CPU, IPI_FIXED | VECTOR_APIC);                                                    \
     ReportTrap("sti-shadow." Name, TRY("sti;" Code ";" HERE "nop; nop; cli", __VA_ARGS__))
 
-/// An entry of the root that maps nothing.
-STATIC UINT64 SpareEntryOf(IN UINT64 Root) {
-    return Root + EFI_PAGE_SIZE - sizeof(UINT64);
-}
-
 VOID TrySkipping(VOID) {
     CONST UINT64 Buffer = (UINT64)NewPages(1);
     CONST UINT64 Root = NewRoot();

@@ -4,15 +4,14 @@
 #include "Topics.h"
 
 #define WORD 0x0123456789abcdef
-#define SPARE (TABLE_ENTRIES - 8) // An entry that maps nothing.
 
 /// Whether the code leaves that value in the spare entry, given its address in RDI.
 #define STORE(Name, Value, Code, ...)                                                              \
-    Root[SPARE] = 0;                                                                               \
-    TRY(Code, .Rax = WORD, .Rdi = (UINT64)(Root + SPARE), __VA_ARGS__);                            \
-    ReportFlag("store." Name, Root[SPARE] == (UINT64)(Value))
+    *Spare = 0;                                                                                    \
+    TRY(Code, .Rax = WORD, .Rdi = (UINT64)Spare, __VA_ARGS__);                                     \
+    ReportFlag("store." Name, *Spare == (UINT64)(Value))
 
-STATIC VOID TryForms(IN volatile UINT64* Root) {
+STATIC VOID TryForms(IN volatile UINT64* Spare) {
     STORE("register", WORD, "mov [rdi], rax");
     STORE("immediate", -2, "mov qword ptr [rdi], -2");
     STORE("displaced", WORD, "lea r8, [rdi + 0x1000]; mov [r8 - 0x1000], rax");
@@ -34,7 +33,7 @@ STATIC VOID TryAcrossPages(IN volatile UINT64* Root) {
 STATIC VOID TryDirtyBit(IN volatile UINT64* Root) {
     volatile UINT64* Leaf = (UINT64*)(Root[0] & ENTRY_FRAME) + (UINT64)Root / SIZE_1GB;
     CONST RESULT Run = TRY("btr qword ptr [rsi], 6; invlpg [rdi]; mov [rdi], rax; mov rax, [rsi]",
-                           .Rsi = (UINT64)Leaf, .Rdi = (UINT64)(Root + SPARE));
+                           .Rsi = (UINT64)Leaf, .Rdi = SpareEntryOf((UINT64)Root));
     ReportFlag("store.marks-dirty", (Run.Rax & BIT6) != 0);
 }
 
@@ -42,7 +41,7 @@ VOID TryStores(VOID) {
     UINT64* Root = (UINT64*)NewPages(2) + TABLE_ENTRIES;
     CopyMem(Root, (VOID*)gKernelRoot, EFI_PAGE_SIZE);
     EnterSpace((UINT64)Root);
-    TryForms(Root);
+    TryForms((UINT64*)SpareEntryOf((UINT64)Root));
     TryAcrossPages(Root);
     TryDirtyBit(Root);
     EndSpace((UINT64)Root);

@@ -13,6 +13,11 @@ extern CONST CHAR8* gArgument;
 /// The largest reserved region of RAM in the firmware's map.
 VOID FindHypervisor(OUT UINT64* Base, OUT UINT64* Size);
 
+/// The address of an entry that maps nothing, as does the next.
+STATIC inline UINT64 SpareEntryOf(IN UINT64 Root) {
+    return Root + EFI_PAGE_SIZE - 2 * sizeof(UINT64);
+}
+
 VOID ReportSignature(VOID);
 
 VOID ResetByChipset(VOID);
