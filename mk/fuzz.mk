@@ -20,6 +20,7 @@ FUZZ_IMAGES := $(patsubst %,$(FUZZ)/%.img,ext3 ext4 gpt ntfs)
 # `make test` keeps to these. `make fuzz FUZZ_OPTIONS=-max_total_time=600` goes further.
 FUZZ_OPTIONS := -seed=1 -runs=200000
 fuzz-volumes fuzz-stack: FUZZ_OPTIONS := -seed=1 -runs=30000
+fuzz-sockets: FUZZ_OPTIONS := -seed=1 -runs=20000 -len_control=0 -max_len=300
 fuzz-ahci fuzz-nvme: FUZZ_OPTIONS := -seed=1 -runs=1000 -len_control=0 -max_len=1000
 
 FUZZ_CXX := clang++-16 $(FUZZ_FLAGS) $(SANITIZE) -fsanitize=fuzzer-no-link
@@ -43,6 +44,9 @@ $(FUZZ)/stack/%.o: % | $(GENERATED) test-packages
 
 $(FUZZ)/stack-fuzzer: $(patsubst $(BUILD)/%,$(FUZZ)/%,$(filter-out %/entry.c.o %/random.c.o,$(STACK_OBJECTS)))
 $(filter-out %/stack-fuzzer,$(FUZZERS:%=$(FUZZ)/%-fuzzer)): $(FUZZ_SOURCES:%=$(FUZZ)/%.o)
+
+$(FUZZ)/sockets-fuzzer: $(patsubst %,$(FUZZ)/introspect/trust/%.cpp.o,buffers kernel_call manifest \
+    socket_calls socket_connections socket_transfers sockets)
 
 # Clang 16's ASan cannot start in some of the places where Linux may put a movable program.
 $(FUZZ)/%-fuzzer: $(FUZZ)/tests/fuzz/%_fuzzer.cpp.o $(FUZZ)/tests/fuzz/fuzz.cpp.o

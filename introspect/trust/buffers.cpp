@@ -23,7 +23,7 @@ std::optional<Next> Buffers::find(Range addresses, Access access) {
         } else if (pieces_.push_back({found.address.value, size})) {
             size_ += size;
             if (writes) {
-                call_.memory.mark_dirty(call_.cpu.id(), found);
+                call_.memory.mark_dirty(call_.cpu, found);
             }
         }
         return !obstacle;
@@ -70,7 +70,7 @@ bool Buffers::scatter(std::span<const u8> bytes) {
     return std::ranges::all_of(pieces_, [&](Range piece) {
         const auto part = bytes.first(std::min(bytes.size(), piece.size));
         bytes = bytes.subspan(part.size());
-        return call_.memory.write(call_.cpu.id(), {piece.start}, part);
+        return call_.memory.write(call_.cpu, {piece.start}, part);
     });
 }
 

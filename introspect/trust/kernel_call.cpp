@@ -1,7 +1,5 @@
 #include "introspect/trust/kernel_call.hpp"
 
-#include "hv/hypervisor.hpp"
-
 namespace uw::trust {
 namespace {
 
@@ -20,9 +18,9 @@ struct Frame {
 
 } // namespace
 
-KernelCall::KernelCall(Cpu& at, const Kernel& kernel, Site site)
-    : cpu(at), memory(at.hypervisor().memory), paging(at.vcpu().paging()), kernel_(kernel),
-      reader_(memory, paging), stack_(at.read_register(Register::rsp)) {
+KernelCall::KernelCall(CpuId id, Vcpu& vcpu, GuestMemory& guest, const Kernel& kernel, Site site)
+    : cpu(id), memory(guest), paging(vcpu.paging()), vcpu_(vcpu), kernel_(kernel),
+      reader_(memory, paging), stack_(vcpu.read_register(Register::rsp)) {
     if (site == Site::wake && load<u64>(stack_) == mark_of_frame &&
         read(stack_ + sizeof mark_of_frame, {reinterpret_cast<u8*>(&notes), sizeof notes}) &&
         notes.site < kernel.sites.size()) {
@@ -32,7 +30,7 @@ KernelCall::KernelCall(Cpu& at, const Kernel& kernel, Site site)
     }
     notes = {static_cast<u64>(site)};
     std::ranges::transform(argument_registers, notes.arguments.begin(),
-                           [&](Gpr name) { return cpu.vcpu().registers()[name]; });
+                           [&](Gpr name) { return vcpu_.registers()[name]; });
 }
 
 Next KernelCall::call(Helper helper, Arguments arguments, Errand errand) {
@@ -41,22 +39,21 @@ Next KernelCall::call(Helper helper, Arguments arguments, Errand errand) {
 }
 
 bool KernelCall::write(u64 address, std::span<const u8> bytes) {
-    return for_each_page(
-        Virtual{address}, bytes.size(), [&](Virtual part, size_t done, size_t size) {
-            const Translation found = memory.translate(paging, part);
-            return found && found.writable && !found.user &&
-                   memory.write(cpu.id(), found.address, bytes.subspan(done, size));
-        });
+    return for_each_page(Virtual{address}, bytes.size(),
+                         [&](Virtual part, size_t done, size_t size) {
+                             const Translation found = memory.translate(paging, part);
+                             return found && found.writable && !found.user &&
+                                    memory.write(cpu, found.address, bytes.subspan(done, size));
+                         });
 }
 
 void KernelCall::jump(u64 address, u64 stack, const Arguments& arguments) {
-    Vcpu& vcpu = cpu.vcpu();
-    if (!vcpu.write_register(Register::rip, address) ||
-        !vcpu.write_register(Register::rsp, stack)) {
-        vcpu.raise(x86::Vector::general_protection);
+    if (!vcpu_.write_register(Register::rip, address) ||
+        !vcpu_.write_register(Register::rsp, stack)) {
+        vcpu_.raise(x86::Vector::general_protection);
     }
     for (size_t index = 0; const Gpr name : argument_registers) {
-        vcpu.registers()[name] = arguments[index++];
+        vcpu_.registers()[name] = arguments[index++];
     }
 }
 
@@ -69,7 +66,7 @@ bool KernelCall::go_on(const Next& next) {
         }
         return is_resumed_;
     case Next::Kind::give:
-        cpu.vcpu().registers()[Gpr::rax] = next.arguments[0];
+        vcpu_.registers()[Gpr::rax] = next.arguments[0];
         jump(load<u64>(stack_), stack_ + sizeof(u64), {});
         return true;
     case Next::Kind::call:

@@ -3,7 +3,7 @@
 // know afterwards lies on the task's own stack, so the task may change CPUs or be rolled back.
 #pragma once
 
-#include "hv/cpu/cpu.hpp"
+#include "hv/cpu/vcpu.hpp"
 #include "hv/memory/virtual_reader.hpp"
 
 namespace uw::trust {
@@ -57,15 +57,15 @@ public:
     };
 
     // For a CPU at that site. Helpers return to the one for waking, which nothing else calls often.
-    KernelCall(Cpu& at, const Kernel& kernel, Site site);
+    KernelCall(CpuId id, Vcpu& vcpu, GuestMemory& guest, const Kernel& kernel, Site site);
 
     // False if the CPU is to go on with the instruction that it is at.
     bool go_on(const Next& next);
 
     Site site() const { return static_cast<Site>(notes.site); }
     u64 argument(size_t index) const { return notes.arguments[index]; }
-    u64 helpers_result() const { return cpu.vcpu().registers()[x86::Gpr::rax]; }
-    u64 task() { return load<u64>(cpu.read_register(orders::Register::gs_base), Fact::current); }
+    u64 helpers_result() const { return vcpu_.registers()[x86::Gpr::rax]; }
+    u64 task() { return load<u64>(vcpu_.read_register(orders::Register::gs_base), Fact::current); }
 
     u64 fact(Fact name) const { return kernel_[name]; }
     Next call(Helper helper, Arguments arguments, Errand errand = Errand::other);
@@ -85,7 +85,7 @@ public:
         return write(address, {reinterpret_cast<const u8*>(&value), sizeof value});
     }
 
-    Cpu& cpu;
+    const CpuId cpu;
     GuestMemory& memory;
     const Paging paging;
     Notes notes;
@@ -94,6 +94,7 @@ private:
     bool write(u64 address, std::span<const u8> bytes);
     void jump(u64 address, u64 stack, const Arguments& arguments);
 
+    Vcpu& vcpu_;
     const Kernel& kernel_;
     VirtualReader reader_;
     u64 stack_; // As it was at the function's entry.

@@ -8,28 +8,11 @@
 #include "introspect/probes/keepsakes.hpp"
 #include "introspect/processes/service.hpp"
 #include "introspect/trust/code_frames.hpp"
+#include "introspect/trust/membership.hpp"
 
 namespace uw::trust {
 
-struct Member {
-    enum class State : u8 {
-        checking, // It has yet to run its first instruction.
-        trusted,
-        ended, // Its memory stays shielded.
-    };
-
-    bool is_trusted() const { return state == State::trusted; }
-
-    Physical root;
-    u64 space = 0; // 0 for a child that has yet to run.
-    u64 pid = 0;
-    Virtual header;
-    u32 checked = 0;
-    u8 program = 0;
-    State state = State::checking;
-};
-
-class Members final : CodeFrames::Observer {
+class Members final : public Membership, CodeFrames::Observer {
 public:
     struct CpuState {
         Fence* fence = nullptr;
@@ -50,9 +33,8 @@ public:
     void follow(Cpu& cpu);
     Range admit(Cpu& cpu, Physical address);
 
-    // The running space, if it is trusted.
-    std::optional<Member> trusted_on(CpuId cpu);
-    u64 space_on(CpuId cpu) { return processes_.space_on(cpu).id; }
+    std::optional<Member> trusted_on(CpuId cpu) override;
+    u64 space_on(CpuId cpu) override { return processes_.space_on(cpu).id; }
     bool shields(Physical root);
 
     void forget_the_dead();

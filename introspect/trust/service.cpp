@@ -5,6 +5,10 @@
 namespace uw::trust {
 namespace {
 
+// X86_PLATFORM_IPI_VECTOR, which the guest has no use for. Its handler is a place where any kernel
+// can wake a task, and where neither a task nor a socket that is on our lists can be freed.
+constexpr u8 waking_vector = 0xf7;
+
 template <size_t Count>
 bool unpack(std::span<const u8> bytes, std::array<u64, Count>& numbers) {
     std::memcpy(numbers.data(), bytes.data(), std::min(bytes.size(), sizeof numbers));
@@ -31,8 +35,11 @@ bool TrustService::start(Hypervisor& hypervisor) {
         return false;
     }
     members_ = pool.make<Members>(hypervisor, processes_, *manifest_, cpus);
-    calls_ =
-        members_ != nullptr ? pool.make<SocketCalls>(hypervisor, *manifest_, *members_) : nullptr;
+    if (members_ == nullptr) {
+        return false;
+    }
+    calls_ = pool.make<SocketCalls>(hypervisor.network, hypervisor.reporter, pool, hypervisor.clock,
+                                    *manifest_, *members_);
     return calls_ != nullptr && members_->frames.start();
 }
 
@@ -110,8 +117,8 @@ void TrustService::forget(size_t moment) {
 }
 
 void TrustService::look(Cpu& cpu) {
-    if (is_armed_) {
-        calls_->look(cpu);
+    if (is_armed_ && calls_->look(hypervisor_->pause.holds(cpu.id()))) {
+        cpu.apic().interrupt_self(waking_vector);
     }
 }
 
@@ -120,7 +127,8 @@ bool TrustService::diverts(Cpu& cpu) {
     if (found == kernel_.sites.end() || cpu.vcpu().privilege() != 0) {
         return false;
     }
-    KernelCall call(cpu, kernel_, static_cast<Site>(found - kernel_.sites.begin()));
+    KernelCall call(cpu.id(), cpu.vcpu(), hypervisor_->memory, kernel_,
+                    static_cast<Site>(found - kernel_.sites.begin()));
     return call.go_on(calls_->serve(call));
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "introspect/probes/service.hpp"
+#include "introspect/trust/members.hpp"
 #include "introspect/trust/socket_calls.hpp"
 
 namespace uw::trust {

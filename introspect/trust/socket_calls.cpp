@@ -1,8 +1,6 @@
 // What all the calls have in common: whose they are, and how a task waits and is woken.
 #include "introspect/trust/socket_calls.hpp"
 
-#include "hv/hypervisor.hpp"
-
 namespace uw::trust {
 namespace {
 
@@ -21,7 +19,6 @@ constexpr u64 signal_is_pending = bit(2) | bit(17); // TIF_SIGPENDING and TIF_NO
 constexpr u64 for_ever = low_bits(63);              // MAX_SCHEDULE_TIMEOUT
 constexpr int restart_call = 512;                   // ERESTARTSYS
 constexpr u64 interruptible = 1;                    // TASK_INTERRUPTIBLE
-constexpr u8 platform_vector = 0xf7;                // X86_PLATFORM_IPI_VECTOR
 
 std::string_view text_of(const net::AddressText& letters) {
     return {letters.begin(), letters.size()};
@@ -29,10 +26,11 @@ std::string_view text_of(const net::AddressText& letters) {
 
 } // namespace
 
-SocketCalls::SocketCalls(Hypervisor& hypervisor, const Manifest& manifest, Members& members)
-    : sockets(hypervisor.network, hypervisor.pool, hypervisor.clock), hypervisor_(hypervisor),
+SocketCalls::SocketCalls(net::Network& network, Reporter& reporter, PagePool& pool,
+                         const Clock& clock, const Manifest& manifest, Membership& members)
+    : sockets(network, pool, clock), network_(network), reporter_(reporter), clock_(clock),
       manifest_(manifest), members_(members),
-      refusals_(hypervisor.clock.milliseconds(milliseconds_between_refusals), refusal_burst) {}
+      refusals_(clock.milliseconds(milliseconds_between_refusals), refusal_burst) {}
 
 // An error after some bytes have been moved gives their number, and comes again at the next call.
 Next SocketCalls::serve(KernelCall& call) {
@@ -66,7 +64,7 @@ Next SocketCalls::dispatch(KernelCall& call) {
         return Next::pass();
     }
     if (call.load<u64>(call.task(), Fact::task_memory) != 0) { // A kernel thread borrows any space.
-        use.member = members_.trusted_on(call.cpu.id()).value_or(Member{});
+        use.member = members_.trusted_on(call.cpu).value_or(Member{});
     }
     if (use.socket != nullptr &&
         (!use.member.is_trusted() || use.member.program != use.socket->program)) {
@@ -107,7 +105,7 @@ Next SocketCalls::dispatch(KernelCall& call) {
 // Gives what the call comes to, unless it has a socket of ours and may go on.
 std::optional<Next> SocketCalls::claim(Use& use, net::Endpoint peer, bool is_outward) {
     KernelCall& call = use.call;
-    const bool is_own = peer.address == 0 || peer.address == hypervisor_.network.address();
+    const bool is_own = peer.address == 0 || peer.address == network_.address();
     if (is_outward ? peer.address == 0 || peer.address >> 24 == loopback_network : !is_own) {
         return use.socket == nullptr ? Next::pass() : Next::give(-UW_ENETUNREACH);
     }
@@ -118,7 +116,7 @@ std::optional<Next> SocketCalls::claim(Use& use, net::Endpoint peer, bool is_out
     if (is_outward && !manifest_[use.member.program].may_reach(peer)) {
         return refuse(use, peer, "the manifest lacks this destination", Next::give(-UW_EPERM));
     }
-    if (is_outward && hypervisor_.network.is_withheld) {
+    if (is_outward && network_.is_withheld) {
         return refuse(use, peer, "a checkpoint keeps the network off", Next::give(-UW_ENETDOWN));
     }
     if (use.socket == nullptr) {
@@ -140,8 +138,8 @@ std::optional<Next> SocketCalls::claim(Use& use, net::Endpoint peer, bool is_out
 
 Next SocketCalls::refuse(const Use& use, net::Endpoint peer, std::string_view reason, Next next) {
     if (refusals_.admit(now())) {
-        const CpuId cpu = use.call.cpu.id();
-        hypervisor_.reporter.emit(
+        const CpuId cpu = use.call.cpu;
+        reporter_.emit(
             cpu, eventlog::NetworkRefuse{
                      .space = members_.space_on(cpu),
                      .pid = use.call.load<u32>(use.call.task(), Fact::task_pid),
@@ -155,16 +153,16 @@ Next SocketCalls::refuse(const Use& use, net::Endpoint peer, std::string_view re
 
 void SocketCalls::report(const Use& use, Direction direction, net::Endpoint peer) {
     using Protocol = eventlog::NetworkConnect::Protocol;
-    hypervisor_.reporter.emit(
-        use.call.cpu.id(), eventlog::NetworkConnect{
-                               .space = use.member.space,
-                               .pid = use.member.pid,
-                               .program = manifest_[use.member.program].name(),
-                               .protocol = use.socket->is_stream() ? Protocol::tcp : Protocol::udp,
-                               .direction = direction,
-                               .peer = text_of(net::spell(peer.address)),
-                               .port = peer.port,
-                               .own_port = use.socket->port});
+    reporter_.emit(use.call.cpu,
+                   eventlog::NetworkConnect{.space = use.member.space,
+                                            .pid = use.member.pid,
+                                            .program = manifest_[use.member.program].name(),
+                                            .protocol = use.socket->is_stream() ? Protocol::tcp
+                                                                                : Protocol::udp,
+                                            .direction = direction,
+                                            .peer = text_of(net::spell(peer.address)),
+                                            .port = peer.port,
+                                            .own_port = use.socket->port});
 }
 
 Next SocketCalls::wait(Use& use, bool may_not, Fact timeout, int would_block) {
@@ -199,14 +197,13 @@ Next SocketCalls::poll(KernelCall& call) {
     return Next::give(sockets.state_of(*socket).readiness);
 }
 
-// The guest has no use for that vector. Its handler is a place where any kernel can wake a task,
-// and where neither a task nor a socket that is on our lists can be freed.
-void SocketCalls::look(Cpu& cpu) {
+bool SocketCalls::look(bool is_paused) {
     const Locked locked(lock);
-    if (sockets.catch_up() && now() >= next_interrupt_ && !hypervisor_.pause.holds(cpu.id())) {
-        next_interrupt_ = now() + hypervisor_.clock.milliseconds(milliseconds_to_interrupt_again);
-        cpu.apic().interrupt_self(platform_vector);
+    if (!sockets.catch_up() || now() < next_interrupt_ || is_paused) {
+        return false;
     }
+    next_interrupt_ = now() + clock_.milliseconds(milliseconds_to_interrupt_again);
+    return true;
 }
 
 Next SocketCalls::wake(KernelCall& call) {

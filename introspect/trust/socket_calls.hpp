@@ -4,19 +4,21 @@
 
 #include "hv/base/rate_limit.hpp"
 #include "introspect/trust/kernel_call.hpp"
-#include "introspect/trust/members.hpp"
+#include "introspect/trust/manifest.hpp"
+#include "introspect/trust/membership.hpp"
 #include "introspect/trust/sockets.hpp"
 
 namespace uw::trust {
 
 class SocketCalls {
 public:
-    SocketCalls(Hypervisor& hypervisor, const Manifest& manifest, Members& members);
+    SocketCalls(net::Network& network, Reporter& reporter, PagePool& pool, const Clock& clock,
+                const Manifest& manifest, Membership& members);
 
     Next serve(KernelCall& call);
 
-    // Interrupts this CPU, if the kernel has someone to wake.
-    void look(Cpu& cpu);
+    // Takes in what the network has changed. True if the CPU is to be sent to the site for waking.
+    bool look(bool is_paused);
 
     Spinlock lock; // For `sockets`.
     Sockets sockets;
@@ -54,9 +56,11 @@ private:
     Next receive(Use& use);
     Next count_waiting(Use& use);
 
-    Hypervisor& hypervisor_;
+    net::Network& network_;
+    Reporter& reporter_;
+    const Clock& clock_;
     const Manifest& manifest_;
-    Members& members_;
+    Membership& members_;
     RateLimit refusals_;
     Ticks next_interrupt_ = 0;
     std::array<u8, UW_MAILBOX_DATA> bytes_{};

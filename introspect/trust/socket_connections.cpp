@@ -1,8 +1,6 @@
 // The calls that make connections, and ask about them.
 #include "introspect/trust/socket_calls.hpp"
 
-#include "hv/hypervisor.hpp"
-
 namespace uw::trust {
 namespace {
 
@@ -89,7 +87,7 @@ Next SocketCalls::accept(Use& use) {
     if (use.socket->role != Role::listening || use.socket->slot == Socket::lost) {
         return Next::give(-UW_EINVAL);
     }
-    if (sockets.state_of(*use.socket).readiness == 0 || hypervisor_.network.is_withheld) {
+    if (sockets.state_of(*use.socket).readiness == 0 || network_.is_withheld) {
         const u32 flags = call.fact(Fact::accept_has_structure) != 0
                               ? call.load<u32>(call.argument(2), Fact::accept_flags)
                               : call.argument(2);
@@ -126,7 +124,7 @@ Next SocketCalls::name(Use& use) {
     if (of_peer && (socket.peer.port == 0 || sockets.state_of(socket).readiness == 0)) {
         return Next::give(-UW_ENOTCONN);
     }
-    const net::Endpoint own{socket.peer.port != 0 ? hypervisor_.network.address() : 0, socket.port};
+    const net::Endpoint own{socket.peer.port != 0 ? network_.address() : 0, socket.port};
     const SocketAddress found = SocketAddress::of(of_peer ? socket.peer : own);
     return Next::give(use.call.store(use.call.argument(1), found) ? int{sizeof found} : -UW_ENOMEM);
 }

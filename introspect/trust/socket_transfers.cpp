@@ -2,8 +2,6 @@
 #include "introspect/trust/buffers.hpp"
 #include "introspect/trust/socket_calls.hpp"
 
-#include "hv/hypervisor.hpp"
-
 namespace uw::trust {
 namespace {
 
@@ -41,7 +39,7 @@ Next SocketCalls::send(Use& use) {
     if (peer.port == 0 && use.socket != nullptr) {
         return Next::give(use.socket->is_stream() ? -UW_ENOTCONN : -UW_EDESTADDRREQ);
     }
-    if (use.socket == nullptr || !use.socket->is_stream() || hypervisor_.network.is_withheld) {
+    if (use.socket == nullptr || !use.socket->is_stream() || network_.is_withheld) {
         if (const auto next = claim(use, peer, true)) {
             return *next;
         }
