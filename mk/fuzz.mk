@@ -12,7 +12,7 @@ FUZZ_FLAGS := $(UNIT_FLAGS) $(EDK2_INCLUDES) -DIMAGES='"$(FUZZ)"' $(LWIP_ON_MALL
 FUZZ_SOURCES := tests/fuzz/playground.cpp $(UNIT_SOURCES_orders) $(UNIT_SOURCES_controllers) \
     $(MBEDTLS)/library/platform_util.c hv/disk/region_table.cpp \
     $(addprefix hv/emulate/,decoder.cpp memory_instruction.cpp word_store.cpp) \
-    introspect/hidden/report.cpp $(filter uefi-loader/Settings%,$(UNIT_SOURCES_loader)) \
+    introspect/hidden/report.cpp $(SETTINGS_PARSER) \
     $(addprefix introspect/probes/,fetch_job.cpp interpreter.cpp program.cpp values.cpp) \
     $(addprefix introspect/cache/,ext.cpp ntfs.cpp partitions.cpp survey.cpp survey_ntfs.cpp volume.cpp)
 FUZZ_IMAGES := $(patsubst %,$(FUZZ)/%.img,ext3 ext4 gpt ntfs)

@@ -1,7 +1,8 @@
 # underwatch.efi: the EDK II application, with the hypervisor image inside.
 
 LOADER_SOURCES := $(wildcard uefi-loader/*.c)
-UNIT_SOURCES_loader := $(addprefix uefi-loader/,Journal.c Settings.c SettingsNetwork.c SettingsText.c)
+SETTINGS_PARSER := $(addprefix uefi-loader/,Settings.c SettingsKeys.c SettingsNetwork.c SettingsText.c)
+UNIT_SOURCES_loader := uefi-loader/Journal.c $(SETTINGS_PARSER)
 
 PACKAGE_DATA += $(DATA)/underwatch.efi $(DATA)/settings.so
 TEST_PACKAGES += sbsigntool:sbsign dosfstools:fsck.fat fdisk:sfdisk
@@ -19,7 +20,7 @@ $(BUILD)/underwatch.efi: $(wildcard uefi-loader/*) hv/boot.h cow/journal.h \
 	$(call edk2_build,uefi-loader/Underwatch.dsc,Underwatch)
 
 # The host checks settings with the loader's own parser.
-SETTINGS_SOURCES := tools/settings/reading.c $(addprefix uefi-loader/,Settings.c SettingsNetwork.c SettingsText.c)
+SETTINGS_SOURCES := tools/settings/reading.c $(SETTINGS_PARSER)
 
 $(BUILD)/settings.so: $(SETTINGS_SOURCES) $(wildcard uefi-loader/Settings*.h) hv/boot.h $(EDK2)/ready
 	$(call step,CC)

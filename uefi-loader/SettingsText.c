@@ -179,3 +179,15 @@ BOOLEAN ParseGuid(IN TEXT Text, OUT GUID* Guid) {
     }
     return TRUE;
 }
+
+BOOLEAN TakePrefix(IN OUT TEXT* Text, IN CONST CHAR8* Prefix) {
+    UINTN Length = 0;
+    while (Prefix[Length] != '\0') {
+        Length++;
+    }
+    if (Text->Length <= Length || !Spells((TEXT){Text->Start, Length}, Prefix)) {
+        return FALSE;
+    }
+    *Text = Skip(*Text, Length);
+    return TRUE;
+}

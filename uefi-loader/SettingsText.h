@@ -36,6 +36,9 @@ UINTN IndexOf(IN TEXT Text, IN CHAR16 Character);
 /// Ignores the case of Text. Word is in lower case.
 BOOLEAN Spells(IN TEXT Text, IN CONST CHAR8* Word);
 
+/// Takes this off the start of the text, if it is there and more follows.
+BOOLEAN TakePrefix(IN OUT TEXT* Text, IN CONST CHAR8* Prefix);
+
 /// Most times Base must fit in 64 bits. After a failure, Number has no meaning.
 BOOLEAN ParseDigits(IN TEXT Text, IN UINT32 Base, IN UINT64 Most, OUT UINT64* Number);
 
