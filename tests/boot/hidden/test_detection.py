@@ -52,7 +52,8 @@ def test_nothing_is_found_where_nothing_is_hidden(seconds, rate, options):
         scene = Scene(machine, filtered=False)
         scene.churn(rate, "zoo")
         scene.wait(seconds)
-        states = sh(machine, "for i in $(seq 40); do ps -o stat; usleep 100000; done").split()
+        looks = 40 + 1500 // rate  # For 150 starts at least, of which one in seven is a vfork.
+        states = sh(machine, f"for i in $(seq {looks}); do ps -o stat; usleep 100000; done").split()
         assert {"Z", "D", "S", "I"} <= {state[0] for state in states}
     differences = [census.spaces - census.processes for census in scene.of_type("census")]
     print(

@@ -8,7 +8,7 @@ from underwatch.paths import data_file
 
 # Only a namespace can have another process 1 here. Its /proc lacks the rest of the guest.
 START = """
-killall uw; cp /bin/uw /usr/local/bin/
+killall uw; rm /usr/local/bin/uw; cp /bin/uw /usr/local/bin/  # In place of a link to it.
 mkdir -p /run /etc/systemd/system; cp /uw-report.service /etc/systemd/system/
 echo 'root:x:0:0::/root:/bin/sh' > /etc/passwd; mount -t cgroup2 none /sys/fs/cgroup
 container=test setsid unshare --pid --fork --mount-proc /lib/systemd/systemd \\
