@@ -46,9 +46,10 @@ $(1)/common.hpp.gch: mk/common.mk
 	@$(2) -x c++-header $(1)/common.hpp -o $$@
 endef
 
+# A new file, since a running recorder may have the old one mapped.
 $(DATA)/%: $(BUILD)/%
 	@mkdir -p $(@D)
-	@cp $< $@
+	@cp --remove-destination $< $@
 
 # EDK II, for the loader and the other EFI programs.
 EDK2 := $(BUILD)/edk2
