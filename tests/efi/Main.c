@@ -24,6 +24,7 @@ STATIC CONST struct {
     {"bar-over-uart", TryBarOverUart},
     {"control-registers", TryControlRegisters},
     {"cpuid", TryCpuid},
+    {"crowd", TryCrowd},
     {"debugging", TryDebugging},
     {"delivery", TryDelivery},
     {"disk", TryDisk},

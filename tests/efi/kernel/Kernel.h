@@ -39,6 +39,7 @@ EFI_STATUS LeaveFirmware(VOID);
 VOID* NewPages(IN UINTN Count); // Zeroed.
 UINT64 NewStack(VOID);          // Its top.
 BOOLEAN IsOurs(IN UINT64 Address);
+CONST EFI_MEMORY_DESCRIPTOR* LargestFreeRegion(VOID);
 
 // Paging.c. All physical addresses are mapped one to one, and the lowest 512 GiB again at these.
 #define USER_ALIAS BIT40 // Only in a space.

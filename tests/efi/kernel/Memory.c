@@ -41,6 +41,18 @@ BOOLEAN IsOurs(IN UINT64 Address) {
            Address - mArena < EFI_PAGES_TO_SIZE((UINTN)ARENA_PAGES);
 }
 
+CONST EFI_MEMORY_DESCRIPTOR* LargestFreeRegion(VOID) {
+    STATIC CONST EFI_MEMORY_DESCRIPTOR None = {0};
+    CONST EFI_MEMORY_DESCRIPTOR* Largest = &None;
+    FOR_EACH_REGION(Region) {
+        if (Region->Type == EfiConventionalMemory &&
+            Region->NumberOfPages > Largest->NumberOfPages) {
+            Largest = Region;
+        }
+    }
+    return Largest;
+}
+
 EFI_STATUS LeaveFirmware(VOID) {
     CONST EFI_ACPI_2_0_FIXED_ACPI_DESCRIPTION_TABLE* Fadt =
         (VOID*)EfiLocateFirstAcpiTable(EFI_ACPI_2_0_FIXED_ACPI_DESCRIPTION_TABLE_SIGNATURE);

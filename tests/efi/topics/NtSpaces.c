@@ -83,15 +83,10 @@ STATIC UINT64 NewKernelRoot(IN OUT FRAME_LIST* List) {
 }
 
 VOID StartNtPaging(VOID) {
-    UINT64 Pages = 0;
-    FOR_EACH_REGION(Region) {
-        if (Region->Type == EfiConventionalMemory && Region->NumberOfPages > Pages) {
-            Pages = Region->NumberOfPages;
-            mLists[0] = (FRAME_LIST){0, Region->PhysicalStart, EFI_PAGE_SIZE};
-            mLists[1] =
-                (FRAME_LIST){0, Region->PhysicalStart + EFI_PAGES_TO_SIZE(Pages), -EFI_PAGE_SIZE};
-        }
-    }
+    CONST EFI_MEMORY_DESCRIPTOR* Free = LargestFreeRegion();
+    mLists[0] = (FRAME_LIST){0, Free->PhysicalStart, EFI_PAGE_SIZE};
+    mLists[1] = (FRAME_LIST){0, Free->PhysicalStart + EFI_PAGES_TO_SIZE(Free->NumberOfPages),
+                             -EFI_PAGE_SIZE};
     CPUID_VERSION_INFO_ECX Features;
     AsmCpuid(CPUID_VERSION_INFO, NULL, NULL, &Features.Uint32, NULL);
     mHasPcids = Features.Bits.PCID;

@@ -33,6 +33,7 @@ VOID TryBarMoves(VOID);
 VOID TryBarOverUart(VOID);
 VOID TryControlRegisters(VOID);
 VOID TryCpuid(VOID);
+VOID TryCrowd(VOID);
 VOID TryDebugging(VOID);
 VOID TryDelivery(VOID);
 VOID TryStores(VOID);
