@@ -1,4 +1,4 @@
-"""An installation from a wheel needs nothing of the checkout."""
+"""An installation from a wheel or from a git URL needs nothing of the checkout."""
 
 import os
 import subprocess
@@ -7,10 +7,21 @@ import sys
 import pytest
 
 
-@pytest.mark.full
-def test_a_wheel_boots_a_watched_machine_from_a_fresh_environment(tmp_path, pytestconfig):
+def wheel(checkout, folder):
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory"]
-    subprocess.run([*build, tmp_path], cwd=pytestconfig.rootpath, check=True)
+    subprocess.run([*build, folder], cwd=checkout, check=True)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(checkout, _):
+    """Of the last commit, which pip clones and builds anew."""
+    return f"git+{checkout.as_uri()}"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_boots_a_watched_machine_from_a_fresh_environment(source, tmp_path, pytestconfig):
+    package = source(pytestconfig.rootpath, tmp_path)
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
 
     def installed(program, *arguments):
@@ -18,15 +29,15 @@ def test_a_wheel_boots_a_watched_machine_from_a_fresh_environment(tmp_path, pyte
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    installed("pip", "install", "--quiet", *tmp_path.glob("*.whl"))
+    installed("pip", "install", "--quiet", package)
     home = installed("python", "-c", "import underwatch; print(underwatch.__file__)")
     assert home.startswith(str(tmp_path))
     installed("underwatch", "run", "--log", "log", "--", "uw", "mark", "from a wheel")
     assert "from a wheel" in installed("underwatch", "events", "log", "--type", "mark")
     assert "is intact" in installed("underwatch", "verify", "log")
-    (package,) = tmp_path.glob("venv/lib/*/site-packages/underwatch")
+    (folder,) = tmp_path.glob("venv/lib/*/site-packages/underwatch")
     for needed in ("data/columns.so", "data/d3.min.js", "report/page/index.html", "systemd"):
-        assert (package / needed).exists()
+        assert (folder / needed).exists()
     command = [tmp_path / "venv/bin/underwatch", "report", "log", "-o", "report.html"]
     refusal = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (refusal.stderr.count("\n"), "[duckdb]" in refusal.stderr) == (1, True)
