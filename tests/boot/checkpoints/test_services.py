@@ -85,12 +85,12 @@ def test_a_breakpoint_follows_the_kernels_text_back(machine):
 
 
 def test_disk_locations_return(machine, image):
-    machine.enable("cache", "disk")
     drop = "echo 1 > /proc/sys/vm/drop_caches"
     free = int(sh(machine, f"sync; {drop}; grep MemAvailable /proc/meminfo").split()[1]) >> 10
     reuse = f"{drop}; pages allocate - {min(170, free - 8)} 0"
-    sh(machine, "pages write /mnt/old 1 1; pages write /mnt/new 1 1")
-    sh(machine, f"sync; {drop}; cat /mnt/old > /dev/null")
+    sh(machine, f"pages write /mnt/old 1 1; pages write /mnt/new 1 1; sync; {drop}")
+    machine.enable("cache", "disk")  # So only a read can give a frame one of their sectors.
+    sh(machine, "cat /mnt/old > /dev/null")
     sectors = {
         name: {8 * block for block in data_blocks_of(image, Partition("", 0, 0, 0), name)}
         for name in ("old", "new")
@@ -109,7 +109,7 @@ def test_disk_locations_return(machine, image):
     sh(machine, "rm /mnt/old /mnt/new")
     assert during["old"] > 230
     assert after["old"] > 230
-    assert after["new"] <= during["new"]
+    assert after["new"] == 0
 
 
 @pytest.mark.full
