@@ -256,7 +256,7 @@ Network::Answer Network::call(const Call& wanted) {
     }
     stirred_ |= bit(choice % UW_SOCKETS);
     int result = choice < 128 ? 0 : input.ConsumeIntegral<std::int16_t>();
-    result = wanted.in.empty() ? result : std::min<int>(result, wanted.in.size());
+    result = wanted.in.empty() ? result : std::min(result, static_cast<int>(wanted.in.size()));
     std::ranges::fill(wanted.out.first(std::min<size_t>(std::max(result, 0), wanted.out.size())),
                       model::received_byte);
     return {result, model::any_endpoint()};
