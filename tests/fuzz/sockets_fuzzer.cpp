@@ -56,7 +56,7 @@ public:
     }
 
     void step() {
-        switch (input.ConsumeIntegralInRange(0, 7)) {
+        switch (input.ConsumeIntegralInRange(0, 9)) {
         case 0:
             write(any_structure() + 8 * input.ConsumeIntegralInRange<u64>(0, 39), any_value());
             break;
@@ -67,6 +67,12 @@ public:
             break;
         case 2:
             calls_->look(false);
+            break;
+        case 3:
+            write(any_structure() + name_offset, any_name());
+            break;
+        case 4:
+            write(any_structure() + offset_of(Fact::iterator_start), any_place());
             break;
         default:
             make_call();
@@ -164,6 +170,13 @@ private:
             structures, structure_size * input.ConsumeIntegralInRange<u64>(0, structure_count - 1));
     }
 
+    u64 any_place() { return input.ConsumeIntegralInRange<u64>(0, address_in(page_count)); }
+
+    u64 any_name() {
+        return name_of({input.PickValueInArray<u32>({0, allowed.address, 0x7f00'0001, 1}),
+                        input.PickValueInArray<u16>({0, 80, 81})});
+    }
+
     u64 any_value() {
         switch (input.ConsumeIntegralInRange(0, 5)) {
         case 0:
@@ -171,12 +184,11 @@ private:
         case 1:
             return any_structure() + name_offset;
         case 2:
-            return input.ConsumeIntegralInRange<u64>(0, address_in(page_count));
+            return any_place();
         case 3:
             return input.ConsumeIntegral<std::int16_t>();
         case 4:
-            return name_of({input.PickValueInArray<u32>({0, allowed.address, 0x7f00'0001, 1}),
-                            input.PickValueInArray<u16>({0, 80, 81})});
+            return any_name();
         default:
             return input.ConsumeIntegral<u64>();
         }
