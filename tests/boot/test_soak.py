@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.boot.checkpoints import rig
-from tests.boot.guest import PROGRAMS, catch_up, machine_with_programs, of_type, sh
+from tests.boot.guest import PROGRAMS, catch_up, machine_with_programs, sh
 from tests.boot.network.peers import serving
+from underwatch import read_log
 from underwatch.orders.services import SERVICES
 
 pytestmark = pytest.mark.full
@@ -30,6 +31,7 @@ SECONDS = {"bochs": 1, "qemu": 8}  # For each run of stress-ng. QEMU's are the h
 NOT_STARTED = 3  # Its status if one had no time to set itself up. That for a failure is 2.
 # `trust` cannot be turned off, and needs these.
 LASTING = {"processes", "probes"}
+NOTABLE = {"panic", "alert", "lost", "network.restart", "rollback"}
 
 
 def work(machine, stressors, trusted=""):
@@ -69,14 +71,15 @@ def one_round(machine, stressors, trusted):
 
 @pytest.mark.timeout(60 * MINUTES + 1200)
 @pytest.mark.parametrize("emulator", ["bochs", "qemu"])
-def test_a_soak_leaks_nothing(emulator):
+def test_a_soak_leaks_nothing(emulator, tmp_path):
+    log = tmp_path / "log"  # `machine.events` keeps only the latest.
     has_trust = emulator == "bochs"  # It needs an Intel CPU.
     services = [name for name in SERVICES if name != "trust"]
     with serving() as peers:
         network = {"trust": shutil.which("wget"), "expose": peers.ports} if has_trust else {}
         trusted = f"{PROGRAMS}/wget -nv -O - http://10.0.2.2:{peers.web}/" if has_trust else ""
         options = {"cpus": 2, "package": "stress-ng", "enable": services, **network}
-        with machine_with_programs(emulator=emulator, **options) as machine:
+        with machine_with_programs(emulator=emulator, log=log, **options) as machine:
             sh(machine, "dmesg -n 5; uw box create box; uw box run box -- true")
             start = catch_up(machine)  # `integrity` has reported the modules that this loads.
             rig.clear_console(machine)
@@ -89,10 +92,10 @@ def test_a_soak_leaks_nothing(emulator):
                     break
             catch_up(machine)
             complaints = rig.complaints(machine, in_qemu=emulator == "qemu")
-    print(len(machine.events), "events")
     assert complaints == []
-    assert of_type(machine.events[start.seq :], "panic", "alert", "lost", "network.restart") == []
-    assert len(of_type(machine.events, "rollback")) == len(seen)
+    events = [each for each in read_log(log) if each.type in NOTABLE and each.time >= start.time]
+    assert [event for event in events if event.type != "rollback"] == []
+    assert len(events) == len(seen)
     # The pool's use varies by some tables, with where the living processes' roots lie.
     early, late = seen[: len(STRESSORS)], seen[-len(STRESSORS) :]
     assert len(seen) > 2 * len(STRESSORS)
