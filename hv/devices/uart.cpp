@@ -18,7 +18,10 @@ constexpr u64 bits_on_the_wire = 10; // For each byte: start, eight of data, sto
 // A port that empties its FIFO sooner than an exit would take is worth waiting for.
 constexpr Ticks cost_of_exit = 1000;
 constexpr size_t loads_to_wait_for = 128;
-constexpr unsigned max_polls = 1000;
+constexpr unsigned polls_for_room = 1000;
+
+// To give up between two loads loses the rest, so that is only for a port that has stopped.
+constexpr unsigned polls_between_loads = 1'000'000;
 
 } // namespace
 
@@ -86,7 +89,7 @@ void Uart::empty_receiver() {
     }
 }
 
-bool Uart::wait_for_empty_fifo() {
+bool Uart::wait_for_empty_fifo(unsigned max_polls) {
     for (unsigned polls = 0; polls < max_polls; ++polls) {
         if ((line_status() & fifo_empty) != 0) {
             return true;
@@ -97,7 +100,7 @@ bool Uart::wait_for_empty_fifo() {
 
 size_t Uart::room() {
     if (time_to_send(fifo_size) < cost_of_exit) {
-        return wait_for_empty_fifo() ? loads_to_wait_for * fifo_size : 0;
+        return wait_for_empty_fifo(polls_for_room) ? loads_to_wait_for * fifo_size : 0;
     }
     return (line_status() & fifo_empty) != 0 ? fifo_size : 0;
 }
@@ -106,7 +109,7 @@ size_t Uart::room() {
 [[gnu::flatten]] void Uart::send(std::span<const u8> bytes) {
     for (; bytes.size() > fifo_size; bytes = bytes.subspan(fifo_size)) {
         put(bytes.first(fifo_size));
-        if (!wait_for_empty_fifo()) {
+        if (!wait_for_empty_fifo(polls_between_loads)) {
             return;
         }
     }

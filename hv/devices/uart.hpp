@@ -42,7 +42,7 @@ private:
     u32 get(unsigned number) const;
     void put(std::span<const u8> bytes) const;
     u32 line_status();
-    bool wait_for_empty_fifo();
+    bool wait_for_empty_fifo(unsigned max_polls);
     void empty_receiver();
 
     const UwUart place_;

@@ -93,7 +93,10 @@ def test_a_soak_leaks_nothing(emulator, tmp_path):
             catch_up(machine)
             complaints = rig.complaints(machine, in_qemu=emulator == "qemu")
     assert complaints == []
-    events = [each for each in read_log(log) if each.type in NOTABLE and each.time >= start.time]
+    notices = []
+    whole = read_log(log, on_notice=notices.append)
+    events = [each for each in whole if each.type in NOTABLE and each.time >= start.time]
+    assert notices == []
     assert [event for event in events if event.type != "rollback"] == []
     assert len(events) == len(seen)
     # The pool's use varies by some tables, with where the living processes' roots lie.
