@@ -18,10 +18,7 @@ constexpr u64 bits_on_the_wire = 10; // For each byte: start, eight of data, sto
 // A port that empties its FIFO sooner than an exit would take is worth waiting for.
 constexpr Ticks cost_of_exit = 1000;
 constexpr size_t loads_to_wait_for = 128;
-constexpr unsigned polls_for_room = 1000;
-
-// To give up between two loads loses the rest, so that is only for a port that has stopped.
-constexpr unsigned polls_between_loads = 1'000'000;
+constexpr unsigned max_polls = 1000;
 
 } // namespace
 
@@ -89,7 +86,7 @@ void Uart::empty_receiver() {
     }
 }
 
-bool Uart::wait_for_empty_fifo(unsigned max_polls) {
+bool Uart::wait_for_empty_fifo() {
     for (unsigned polls = 0; polls < max_polls; ++polls) {
         if ((line_status() & fifo_empty) != 0) {
             return true;
@@ -100,20 +97,23 @@ bool Uart::wait_for_empty_fifo(unsigned max_polls) {
 
 size_t Uart::room() {
     if (time_to_send(fifo_size) < cost_of_exit) {
-        return wait_for_empty_fifo(polls_for_room) ? loads_to_wait_for * fifo_size : 0;
+        return wait_for_empty_fifo() ? loads_to_wait_for * fifo_size : 0;
     }
     return (line_status() & fifo_empty) != 0 ? fifo_size : 0;
 }
 
 // `room` has found the FIFO empty for the first load.
-[[gnu::flatten]] void Uart::send(std::span<const u8> bytes) {
-    for (; bytes.size() > fifo_size; bytes = bytes.subspan(fifo_size)) {
-        put(bytes.first(fifo_size));
-        if (!wait_for_empty_fifo(polls_between_loads)) {
-            return;
+[[gnu::flatten]] size_t Uart::send(std::span<const u8> bytes) {
+    std::span<const u8> rest = bytes;
+    while (rest.size() > fifo_size) {
+        put(rest.first(fifo_size));
+        rest = rest.subspan(fifo_size);
+        if (!wait_for_empty_fifo()) {
+            return bytes.size() - rest.size();
         }
     }
-    put(bytes);
+    put(rest);
+    return bytes.size();
 }
 
 bool Uart::idle() {

@@ -23,7 +23,7 @@ public:
     Range page() const;
 
     size_t room() override;
-    void send(std::span<const u8> bytes) override;
+    size_t send(std::span<const u8> bytes) override;
     bool idle() override;
     Received receive(std::span<u8> out) override;
     Ticks time_to_send(size_t bytes) const override { return bytes * byte_time_; }
@@ -42,7 +42,7 @@ private:
     u32 get(unsigned number) const;
     void put(std::span<const u8> bytes) const;
     u32 line_status();
-    bool wait_for_empty_fifo(unsigned max_polls);
+    bool wait_for_empty_fifo();
     void empty_receiver();
 
     const UwUart place_;

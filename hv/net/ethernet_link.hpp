@@ -22,8 +22,9 @@ public:
         return state.room;
     }
 
-    void send(std::span<const u8> bytes) override {
+    size_t send(std::span<const u8> bytes) override {
         network_.call({.kind = UW_LINK_SEND, .in = bytes});
+        return bytes.size();
     }
 
     bool idle() override {

@@ -9,9 +9,11 @@ namespace uw {
 
 class Link {
 public:
-    // How many bytes `send` can take now.
+    // How many bytes `send` may be offered now.
     virtual size_t room() = 0;
-    virtual void send(std::span<const u8> bytes) = 0;
+
+    // Returns how many it took, which is fewer only if the link has stalled meanwhile.
+    virtual size_t send(std::span<const u8> bytes) = 0;
 
     // Has everything left the machine?
     virtual bool idle() = 0;

@@ -10,7 +10,6 @@ constexpr auto alert_names = std::to_array<std::string_view>(
      "unsupported"});
 
 constexpr u64 alert_burst = 8;
-constexpr size_t max_bytes_at_once = 2048;
 
 // However fast the link, the guest runs for this long between two visits to it.
 constexpr u64 least_pause_microseconds = 20;
@@ -80,11 +79,17 @@ void Reporter::adopt_link(CpuId cpu) {
 }
 
 size_t Reporter::send_some(CpuId cpu) {
-    std::array<u8, max_bytes_at_once> buffer; // NOLINT: filled below, and too hot to clear.
-    const size_t room = std::min(link_.room(), buffer.size());
-    const size_t size = room == 0 ? 0 : outbox_.take(stamp(cpu), {buffer.data(), room});
+    const size_t room = std::min(link_.room(), outgoing_.size());
+    if (room == 0) {
+        return 0;
+    }
+    if (unsent_.empty()) {
+        unsent_ = {outgoing_.data(), outbox_.take(stamp(cpu), {outgoing_.data(), room})};
+    }
+    const size_t size =
+        unsent_.empty() ? 0 : link_.send(unsent_.first(std::min(room, unsent_.size())));
     if (size != 0) {
-        link_.send({buffer.data(), size});
+        unsent_ = unsent_.subspan(size);
         bytes_sent_.fetch_add(size, std::memory_order_relaxed);
         stalled_ = false;
     }
@@ -98,7 +103,7 @@ Ticks Reporter::serve_link(CpuId cpu) {
     }
     const Ticks start = now();
     const size_t sent = send_some(cpu);
-    if (outbox_.empty()) {
+    if (has_sent_all()) {
         sender_.reset();
         return never;
     }
@@ -110,7 +115,7 @@ Ticks Reporter::serve_link(CpuId cpu) {
 }
 
 void Reporter::send_all() {
-    send_until([&] { return outbox_.empty() && link_.idle(); });
+    send_until([&] { return has_sent_all() && link_.idle(); });
 }
 
 void Reporter::drain() {

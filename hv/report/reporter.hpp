@@ -77,7 +77,9 @@ public:
 
 private:
     static constexpr size_t alert_kinds = static_cast<size_t>(AlertKind::unsupported) + 1;
+    static constexpr size_t max_bytes_at_once = 2048;
 
+    bool has_sent_all() const { return unsent_.empty() && outbox_.empty(); }
     eventlog::Stamp stamp(CpuId cpu);
     void choose_sender(CpuId cpu);
     size_t send_some(CpuId cpu);
@@ -112,6 +114,8 @@ private:
     Ticks sender_due_ = 0;
     std::atomic<u64> bytes_sent_{0};
     std::array<RateLimit, alert_kinds> alert_limits_;
+    std::span<const u8> unsent_; // The end of `outgoing_`, which the link has yet to take.
+    std::array<u8, max_bytes_at_once> outgoing_{};
 };
 
 } // namespace uw

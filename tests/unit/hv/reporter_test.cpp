@@ -9,7 +9,11 @@ namespace {
 
 struct ReporterTest : testing::Test, Link {
     size_t room() override { return dead ? 0 : 16; }
-    void send(std::span<const u8> bytes) override { sent.append(bytes.begin(), bytes.end()); }
+    size_t send(std::span<const u8> bytes) override {
+        const auto taken = bytes.first(std::min(bytes.size(), stalls_after));
+        sent.append(taken.begin(), taken.end());
+        return taken.size();
+    }
     bool idle() override { return !dead; }
     Received receive(std::span<u8>) override { return {}; }
     Ticks time_to_send(size_t bytes) const override { return bytes; }
@@ -17,6 +21,7 @@ struct ReporterTest : testing::Test, Link {
     ReporterTest() { reporter.open({}); }
 
     bool dead = false;
+    size_t stalls_after = 16;
     std::string sent;
     Clock clock{10'000'000, now()}; // Slower than the real counter, so that a "second" is short.
     std::array<Doorbell, 2> bells;
@@ -53,6 +58,23 @@ TEST_F(ReporterTest, InALosslessFloodNoEventWaitsForMuchMoreThanItself) {
     reporter.emit(0, eventlog::Stats{});
     EXPECT_GT(before, 0);
     EXPECT_LT(sent.size() - before, 200);
+}
+
+TEST_F(ReporterTest, WhatAStallingLinkDidNotTakeIsOfferedAgain) {
+    reporter.drain();
+    for (stalls_after = 1; stalls_after < 16; ++stalls_after) {
+        sent.clear();
+        reporter.emit(0, eventlog::Mark{.text = "longer than one load of the link"});
+        while (reporter.serve_link(0) != never) {
+        }
+        std::array<u8, 256> body{};
+        eventlog::FrameReader reader(body);
+        auto result = eventlog::FrameReader::Result::incomplete;
+        for (const char byte : sent) {
+            result = reader.add(byte);
+        }
+        EXPECT_EQ(result, eventlog::FrameReader::Result::intact) << stalls_after;
+    }
 }
 
 TEST_F(ReporterTest, ADeadPortDoesNotHangALosslessMachine) {

@@ -10,8 +10,9 @@ namespace uw::model {
 
 struct QuietLink final : Link {
     size_t room() override { return 16; }
-    void send(std::span<const u8> bytes) override {
+    size_t send(std::span<const u8> bytes) override {
         sent.insert(sent.end(), bytes.begin(), bytes.end());
+        return bytes.size();
     }
     bool idle() override { return true; }
     Ticks time_to_send(size_t bytes) const override { return bytes; }
