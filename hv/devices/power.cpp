@@ -1,5 +1,6 @@
 #include "hv/devices/power.hpp"
 
+#include "hv/devices/pci.hpp"
 #include "hv/hypervisor.hpp"
 #include "hv/x86/instructions.hpp"
 
@@ -23,6 +24,16 @@ constexpr u32 other_keyboard_lines = 0x0e; // They may be pulsed along with it.
 constexpr u16 system_control_port = 0x92;
 constexpr u32 fast_reset = bit(0);
 
+constexpr std::array byte_ports{reset_control_port, keyboard_data_port, keyboard_command_port,
+                                system_control_port};
+
+// The chipset splits any such access into bytes, but for the one that sets PCI's address.
+bool is_wider_than_its_port(Port port) {
+    const bool sets_pci_address = port.range().contains(pci::address_ports);
+    return port.size > 1 && !sets_pci_address &&
+           std::ranges::any_of(byte_ports, [&](u16 each) { return port.range().contains(each); });
+}
+
 bool is_reset(Port port, u32 value) {
     return (port.number == reset_control_port && (value & reset_now) != 0) ||
            (port.number == system_control_port && (value & fast_reset) != 0);
@@ -41,10 +52,9 @@ std::optional<BitField> upper_byte(Port port, u16 base) {
 PortDevice::Claims Power::claims() const {
     const UwPower& acpi = hypervisor_.boot.power;
     Claims claims;
-    claims.push_back({reset_control_port, 1});
-    claims.push_back({keyboard_data_port, 1});
-    claims.push_back({keyboard_command_port, 1});
-    claims.push_back({system_control_port, 1});
+    for (const u16 port : byte_ports) {
+        claims.push_back({port, 1});
+    }
     for (const u16 base :
          {acpi.control_port[0], acpi.control_port[1], acpi.status_port[0], acpi.status_port[1]}) {
         if (base != 0) {
@@ -76,7 +86,18 @@ bool Power::resets_by_keyboard(Port port, u8 value) {
     return sets_lines && (value & keyboard_no_reset) == 0;
 }
 
+void Power::write_each_byte(CpuId cpu, Port port, u32 value) {
+    for (unsigned index = 0; index < port.size; ++index) {
+        hypervisor_.ports.write(cpu, {static_cast<u16>(port.number + index), 1},
+                                static_cast<u8>(value >> (8 * index)));
+    }
+}
+
 bool Power::write(CpuId cpu, Port port, u32 value) {
+    if (is_wider_than_its_port(port)) {
+        write_each_byte(cpu, port, value);
+        return true;
+    }
     if ((port.number | (keyboard_data_port ^ keyboard_command_port)) == keyboard_command_port) {
         if (resets_by_keyboard(port, value)) {
             reset(cpu, "reset");

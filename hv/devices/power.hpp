@@ -22,6 +22,7 @@ public:
     bool write(CpuId cpu, Port port, u32 value) override;
 
 private:
+    void write_each_byte(CpuId cpu, Port port, u32 value);
     bool resets_by_keyboard(Port port, u8 value);
     bool is_withheld(CpuId cpu, std::string_view cause);
     void write_after_goodbye(CpuId cpu, std::string_view cause, Port port, u32 value);

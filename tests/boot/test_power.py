@@ -21,6 +21,9 @@ def emulator(request):
         ("keyboard-reset", "reset"),
         pytest.param("keyboard-output-reset", "reset", marks=pytest.mark.full),
         ("system-port-reset", "reset"),
+        ("wide-reset:63", "reset"),
+        pytest.param("wide-reset:91", "reset", marks=pytest.mark.full),
+        pytest.param("wide-reset:cf8", "reset", marks=pytest.mark.full),
         ("triple-fault", "triple-fault"),
     ],
 )

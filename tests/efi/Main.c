@@ -56,6 +56,7 @@ STATIC CONST struct {
     {"triple-fault", TryTripleFault},
     {"uart", TryUart},
     {"unstarted", TryUnstarted},
+    {"wide-reset", TryWideReset},
     {"x2apic", TryX2Apic},
 };
 

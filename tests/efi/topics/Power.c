@@ -29,6 +29,15 @@ VOID ResetBySystemPort(VOID) {
     IoOr8(SYSTEM_CONTROL_PORT, SYSTEM_FAST_RESET);
 }
 
+/// The argument is a port below one that resets.
+STATIC VOID ResetByWideWrite(VOID) {
+    CONST UINTN Port = AsciiStrHexToUintn(gArgument);
+    CONST UINT8 Value = Port + 1 == KEYBOARD_COMMAND_PORT ? KEYBOARD_PULSE_RESET
+                        : Port + 1 == RESET_PORT          ? RESET_HARD
+                                                          : SYSTEM_FAST_RESET | BIT1;
+    __asm__ volatile("out dx, ax" : : "a"(Value << 8), "d"(Port));
+}
+
 VOID ResetByTripleFault(VOID) {
     AsmWriteIdtr(&(IA32_DESCRIPTOR){0});
     CpuBreakpoint();
@@ -57,6 +66,10 @@ VOID TryKeyboardOutputReset(VOID) {
 
 VOID TrySystemPortReset(VOID) {
     ResetAfterLastWords(ResetBySystemPort);
+}
+
+VOID TryWideReset(VOID) {
+    ResetAfterLastWords(ResetByWideWrite);
 }
 
 VOID TryTripleFault(VOID) {

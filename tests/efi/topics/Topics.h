@@ -64,4 +64,5 @@ VOID TryTime(VOID);
 VOID TryTripleFault(VOID);
 VOID TryUart(VOID);
 VOID TryUnstarted(VOID);
+VOID TryWideReset(VOID);
 VOID TryX2Apic(VOID);
