@@ -71,6 +71,7 @@ void Ipis::write(CpuId cpu, Range access, u64 value) {
         return;
     }
     if (name == Register::command) {
+        value &= ~u64{busy}; // Read-only, but QEMU would keep it, and no doorbell could ring.
         const u32 named = short_id.get(local.read(Register::destination));
         if (emulate(cpu, named == low_bits(short_id.width) ? everyone : named, value)) {
             return;
