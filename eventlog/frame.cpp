@@ -49,11 +49,14 @@ constexpr bool any_needs_escape(uint64_t word) {
         }
     }
     crc.add({at, body + size});
-    const uint32_t checksum = crc.value();
-    std::memcpy(body + size, &checksum, sizeof checksum);
+    const Trailer trailer{crc.value()};
+    std::memcpy(body + size, &trailer, sizeof trailer);
 
-    uint8_t* end = body + size + sizeof checksum;
-    unsent = push_through_escapes(ring, unsent, {at, end});
+    uint8_t* end = body + size + sizeof(uint32_t);
+    if (any_needs_escape(word_at(at)) ||
+        (at + sizeof(uint64_t) < end && any_needs_escape(word_at(at + sizeof(uint64_t))))) {
+        unsent = push_through_escapes(ring, unsent, {at, end});
+    }
     *end = frame_end;
     ring.push({unsent, end + 1});
 }

@@ -50,12 +50,15 @@ public:
     void finish() { seal(ring_, crc_, body_.data(), size_); }
 
 private:
+    // The CRC, and zeros, so that the last word can be read whole wherever it starts.
+    using Trailer = std::array<uint32_t, 3>;
+
     static void seal(Ring& ring, Crc crc, uint8_t* body, size_t size);
 
     Ring& ring_;
     Crc crc_;
     size_t size_ = 0;
-    std::array<uint8_t, max_frame_size / 2> body_; // NOLINT: too hot to clear.
+    std::array<uint8_t, max_frame_size / 2 + sizeof(Trailer)> body_; // NOLINT: too hot to clear.
 };
 
 // Finds the frames in a stream of bytes.

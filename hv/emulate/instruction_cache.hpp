@@ -21,16 +21,17 @@ public:
             return decode_at_edge(memory, vcpu);
         }
         const Locked locked(lock_);
-        Known& known = known_[at.address.value * golden_ratio >> (64 - index_bits)];
-        if (known.code != *code || known.bits != at.bits) {
-            known = {*code, at.bits,
-                     decode_bytes({reinterpret_cast<const u8*>(&*code), sizeof *code}, at.bits)};
+        Ways& ways = known_[at.address.value * golden_ratio >> (64 - index_bits)];
+        for (const Known& known : ways) {
+            if (known.code == *code && known.bits == at.bits) {
+                return known.instruction;
+            }
         }
-        return known.instruction;
+        return learn(ways, *code, at.bits);
     }
 
 private:
-    static constexpr unsigned index_bits = 6;
+    static constexpr unsigned index_bits = 5;
 
     struct Code {
         u64 first;
@@ -45,10 +46,16 @@ private:
         std::optional<Kind> instruction;
     };
 
-    [[gnu::noinline]] static std::optional<Kind> decode_bytes(std::span<const u8> code,
-                                                              unsigned bits) {
+    // With one, two places that KASLR gave the same index would evict each other for a whole boot.
+    using Ways = std::array<Known, 4>;
+
+    [[gnu::noinline]] static std::optional<Kind> learn(Ways& ways, Code code, unsigned bits) {
         Decoded decoded;
-        return decode(code, bits, decoded) ? Kind::from(decoded) : std::nullopt;
+        const bool is_whole =
+            decode({reinterpret_cast<const u8*>(&code), sizeof code}, bits, decoded);
+        std::shift_right(ways.begin(), ways.end(), 1);
+        ways[0] = {code, bits, is_whole ? Kind::from(decoded) : std::nullopt};
+        return ways[0].instruction;
     }
 
     [[gnu::noinline]] static std::optional<Kind> decode_at_edge(const GuestMemory& memory,
@@ -58,7 +65,7 @@ private:
     }
 
     Spinlock lock_;
-    std::array<Known, bit(index_bits)> known_{};
+    std::array<Ways, bit(index_bits)> known_{};
 };
 
 } // namespace uw

@@ -155,7 +155,7 @@ Space* Tracker::identify(CpuId cpu, Paging paging) {
 void Tracker::guess_twin(Space& space) {
     const Physical other{space.first.root.value ^ page_size};
     if ((usual_twin_difference_ & x86::entry::frame) == page_size &&
-        spaces_.find(other) == nullptr && are_twins(memory_, other, space.first.root)) {
+        spaces_.find(other) == nullptr && share_last_table(memory_, space.first.root, other)) {
         spaces_.add_twin(space, other);
         space.twin_difference = usual_twin_difference_;
     }
@@ -248,7 +248,7 @@ Verdict Tracker::before_access(CpuId cpu, Physical address, Access, Origin origi
 
 // The written page names the space, not the writer's CR3: `exec` tears the old space down after it
 // has left it.
-void Tracker::after_write(CpuId cpu, Physical page) {
+[[gnu::flatten]] void Tracker::after_write(CpuId cpu, Physical page) {
     const Locked locked(lock_);
     Space* space = spaces_.find(page);
     if (space != nullptr && space->first.root == page) {

@@ -89,7 +89,7 @@ std::optional<Virtual> find_user_page(const GuestMemory& memory, Paging paging, 
     return found ? std::optional{Virtual{*found}} : std::nullopt;
 }
 
-bool has_lower_half(const GuestMemory& memory, Physical root) {
+[[gnu::flatten]] bool has_lower_half(const GuestMemory& memory, Physical root) {
     const auto table = memory.table_at(root);
     unsigned index = lower_half;
     return table && find_previous<is_in_use>(*table, index);
@@ -114,6 +114,14 @@ bool are_twins(const GuestMemory& memory, Physical first, Physical second) {
         }
     }
     return shared;
+}
+
+[[gnu::flatten]] bool share_last_table(const GuestMemory& memory, Physical first, Physical second) {
+    const auto ours = memory.table_at(first);
+    const auto theirs = memory.table_at(second);
+    unsigned index = lower_half;
+    return ours && theirs && find_previous(*ours, index) &&
+           (((*ours)[index] ^ (*theirs)[index]) & (x86::entry::frame | x86::entry::present)) == 0;
 }
 
 } // namespace uw::processes

@@ -17,4 +17,7 @@ bool has_lower_half(const GuestMemory& memory, Physical root);
 // Do two roots lead to the same user memory, as they do under page-table isolation?
 bool are_twins(const GuestMemory& memory, Physical first, Physical second);
 
+// Much cheaper, and enough where a twin is expected: is their topmost user memory the same?
+bool share_last_table(const GuestMemory& memory, Physical first, Physical second);
+
 } // namespace uw::processes

@@ -38,12 +38,20 @@ def strain(machine, counts):
     return runs
 
 
+def usual_strain(machine):
+    """Now and then the kernel does chores worth a point of the forks, so their median counts."""
+    forks = [strain(machine, {"forks": COUNTS["forks"]})["forks"] for _ in range(2)]
+    runs = strain(machine, COUNTS)
+    forks = sorted([*forks, runs["forks"]], key=lambda run: run.modelled_ticks)
+    return runs | {"forks": forks[1]}
+
+
 def measure(machine):
     """Over the same machine with no service, which is how it must have booted."""
     prepare(machine)
-    idle = strain(machine, COUNTS)
+    idle = usual_strain(machine)
     machine.enable(*SERVICES)
-    busy = strain(machine, COUNTS)
+    busy = usual_strain(machine)
     switches = [event.switches for event in of_type(machine.events, "process.exit")]
     return Worst(
         *(busy[kind].modelled_ticks / idle[kind].modelled_ticks - 1 for kind in ("forks", "pages")),
