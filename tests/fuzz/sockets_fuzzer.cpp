@@ -91,7 +91,8 @@ public:
         check(!moves_data || caller_.is_trusted());
         if (wanted.kind == UW_SEND || wanted.kind == UW_CONNECT) {
             const net::Endpoint peer = wanted.endpoint;
-            check(peer.address == 0 || (peer.address >> 8 == 0x0a'0002 && peer.port == 80));
+            check(peer.address == 0 || ((peer.address & allowed.mask) == allowed.address &&
+                                        peer.port == allowed.first_port));
         }
         check(wanted.kind != UW_SEND || !network_.is_withheld);
     }
