@@ -9,8 +9,7 @@ if TYPE_CHECKING:
     from underwatch.cache import estimate_working_set, simulate_cache
     from underwatch.checkpoints import Checkpoint
     from underwatch.emulator.agent import CommandError, Result
-    from underwatch.emulator.errors import MachineError, MachineTimeoutError
-    from underwatch.errors import UnderwatchError
+    from underwatch.errors import MachineError, MachineTimeoutError, UnderwatchError
     from underwatch.export import export_log
     from underwatch.guest import Guest
     from underwatch.hidden import find_hidden, read_reports
@@ -89,7 +88,6 @@ _HOMES = (
     "errors",
     "orders.errors",
     "log",
-    "emulator.errors",
     "emulator.agent",
     "guest",
     "hidden",

@@ -9,8 +9,7 @@ from contextlib import contextmanager, suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from underwatch.emulator.errors import MachineTimeoutError
-from underwatch.errors import UnderwatchError
+from underwatch.errors import MachineTimeoutError, UnderwatchError
 from underwatch.log.event import Event
 from underwatch.memory import FRAME, Memory, ram_ranges
 from underwatch.orders.errors import LinkError, OrderError, refusal

@@ -11,14 +11,13 @@ from typing import Any, Self
 from underwatch.emulator.agent import Argument, CommandError, Result, Sink
 from underwatch.emulator.assembly import Assembly
 from underwatch.emulator.cache import Progress
-from underwatch.emulator.errors import MachineError
 from underwatch.emulator.hardware import Ending
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
 from underwatch.emulator.options import AnyPath, Options, Plan
 from underwatch.emulator.run_record import RunRecord
 from underwatch.emulator.shutdown import LAST_WORDS, STOPPED, Shutdown
-from underwatch.errors import UnderwatchError
+from underwatch.errors import MachineError, UnderwatchError
 from underwatch.log import Event, Notice
 from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.errors import LinkError

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 
-from underwatch.emulator.errors import MachineTimeoutError
+from underwatch.errors import MachineTimeoutError
 from underwatch.guest import Guest
 from underwatch.linux.errors import KernelNotFoundError
 from underwatch.orders.errors import refusal

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 from underwatch.debug.places import Place, Places
 from underwatch.debug.probe import Kind, Piece, Probe, breakpoint_pieces, watchpoint_pieces
 from underwatch.debug.snapshot import LINE, Snapshot, pieces
-from underwatch.emulator.errors import MachineTimeoutError
+from underwatch.errors import MachineTimeoutError
 from underwatch.guest import AnyPath, Guest
 from underwatch.memory import Memory
 from underwatch.orders.errors import LapsedError, LinkError, NotPresentError, OrderError

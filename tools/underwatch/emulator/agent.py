@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from underwatch.emulator.agent_wire import MAX_TO_GUEST, Decoder, Kind, Message, encode
-from underwatch.emulator.errors import MachineError
 from underwatch.emulator.monitor import Monitor
-from underwatch.errors import UnderwatchError
+from underwatch.errors import MachineError, UnderwatchError
 from underwatch.orders.turns import Check, never
 from underwatch.text import printable
 

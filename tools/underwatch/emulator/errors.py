@@ -1,15 +1,5 @@
-"""How a run of an emulated machine can go wrong."""
+"""Programs may import these from here too."""
 
-from underwatch.errors import UnderwatchError
+from underwatch.errors import MachineError, MachineTimeoutError
 
-
-class MachineError(UnderwatchError):
-    """The emulator, the hypervisor or the guest's kernel failed, or ended too early."""
-
-    exit_status = 125
-
-
-class MachineTimeoutError(MachineError):
-    """The time given to the machine, or to one wait, ran out."""
-
-    exit_status = 124
+__all__ = ["MachineError", "MachineTimeoutError"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from underwatch.emulator.errors import MachineError
+from underwatch.errors import MachineError
 
 CONSOLE_PORT, LINK_PORT, AGENT_PORT = 1, 2, 4
 UART_CLOCKS_PER_BIT = 16

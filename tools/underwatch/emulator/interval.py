@@ -1,8 +1,8 @@
 """What an open checkpoint means for an emulated machine: a crash is not its end."""
 
 from underwatch.emulator.agent import Agent
-from underwatch.emulator.errors import MachineError
 from underwatch.emulator.monitor import Monitor
+from underwatch.errors import MachineError
 from underwatch.log import Event
 
 _FULL = "the checkpoint's store is full: run `underwatch rollback` or `commit`"

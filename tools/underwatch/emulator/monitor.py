@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from underwatch.emulator.errors import MachineError, MachineTimeoutError
 from underwatch.emulator.hardware import Ending
+from underwatch.errors import MachineError, MachineTimeoutError
 
 LONGEST_SLEEP = 0.2  # Seconds. `done` may raise to call a wait off, of which nobody tells us.
 ENDING_WORDS = {

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from typing import BinaryIO
 
-from underwatch.emulator.errors import MachineError
 from underwatch.emulator.interval import Interval
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.transcript import Transcript
+from underwatch.errors import MachineError
 from underwatch.log import Event, Notice
 from underwatch.log.history import History
 from underwatch.text import printable

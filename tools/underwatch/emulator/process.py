@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from underwatch.emulator import host
-from underwatch.emulator.errors import MachineError
 from underwatch.emulator.hardware import Emulator, Ending
 from underwatch.emulator.monitor import Monitor
+from underwatch.errors import MachineError
 
 READ_SIZE = 1 << 16
 OUTPUT_KEPT = 1 << 16

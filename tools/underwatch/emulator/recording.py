@@ -3,12 +3,12 @@
 import threading
 import time
 
-from underwatch.emulator.errors import MachineError
 from underwatch.emulator.hardware import Ending
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
 from underwatch.emulator.options import Plan
 from underwatch.emulator.process import EmulatorProcess
+from underwatch.errors import MachineError
 from underwatch.log import Event, Recorder
 from underwatch.log.changes import missing_heartbeat
 from underwatch.log.link import DEFAULT_SILENCE

@@ -3,11 +3,10 @@
 import time
 
 from underwatch.emulator.assembly import Assembly
-from underwatch.emulator.errors import MachineError
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
 from underwatch.emulator.options import Plan
-from underwatch.errors import UnderwatchError
+from underwatch.errors import MachineError, UnderwatchError
 from underwatch.orders.owner import Owner
 
 # In seconds. A machine that has used up its time may well be hung, and gets less.

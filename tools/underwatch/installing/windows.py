@@ -13,8 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from underwatch.emulator.errors import MachineError, MachineTimeoutError
-from underwatch.errors import UnderwatchError
+from underwatch.errors import MachineError, MachineTimeoutError, UnderwatchError
 from underwatch.installing.loaders import WINDOWS
 from underwatch.installing.onlooker import Onlooker
 from underwatch.installing.volumes import open_volume

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from underwatch.emulator.errors import MachineTimeoutError
+from underwatch.errors import MachineTimeoutError
 from underwatch.log.event import Event
 
 KEPT = 100_000

@@ -10,7 +10,7 @@ import termios
 import serial
 
 from underwatch.errors import UnderwatchError
-from underwatch.orders.pace import seconds_for
+from underwatch.log.speed import seconds_for
 
 POLL_INTERVAL = 0.1  # seconds
 _READ_SIZE = 65536

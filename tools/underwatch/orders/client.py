@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from underwatch.emulator.errors import MachineTimeoutError
-from underwatch.errors import UnderwatchError
+from underwatch.errors import MachineTimeoutError, UnderwatchError
 from underwatch.guest import Guest
 from underwatch.log.event import Event
 from underwatch.orders.claims import Claim

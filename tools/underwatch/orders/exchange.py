@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from underwatch.log.speed import seconds_for
 from underwatch.log.wire import END, number, seal
 from underwatch.orders.errors import LinkError
-from underwatch.orders.pace import Pace, fair_share, seconds_for
+from underwatch.orders.pace import Pace, fair_share
 from underwatch.orders.replies import Reply
 from underwatch.orders.turns import CHECK_INTERVAL, Check
 

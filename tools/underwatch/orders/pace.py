@@ -2,20 +2,18 @@
 
 from typing import NamedTuple
 
+from underwatch.log.speed import BITS_PER_BYTE
+from underwatch.log.speed import seconds_for as seconds_for
+
 PAGE_SIZE = 4096
 DEFAULT_LEASE = 5  # seconds
 MAX_LEASE = 30 * 24 * 3600
-_BITS_PER_BYTE = 10
 _MAX_SHARE = 256 * 1024  # Above this the hypervisor is slower than its port.
-
-
-def seconds_for(size: int, baud: int) -> float:
-    return size * _BITS_PER_BYTE / baud
 
 
 def fair_share(baud: int) -> int:
     """The bytes that one order should put on the link: those of a second, in whole pages."""
-    size = min(baud // _BITS_PER_BYTE, _MAX_SHARE)
+    size = min(baud // BITS_PER_BYTE, _MAX_SHARE)
     return max(PAGE_SIZE, size - size % PAGE_SIZE)
 
 
