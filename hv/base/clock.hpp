@@ -1,13 +1,9 @@
 // Converts between the time-stamp counter and real units.
 #pragma once
 
-#include "hv/base/types.hpp"
+#include "hv/base/now.hpp"
 
 namespace uw {
-
-inline Ticks now() {
-    return __builtin_ia32_rdtsc();
-}
 
 class Clock {
 public:

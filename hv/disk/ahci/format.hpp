@@ -81,7 +81,6 @@ inline constexpr BitField task_error_byte{8, 8}; // The status is below it.
 inline constexpr u8 aborted = bit(2);
 
 struct Header {
-    static constexpr BitField frame_words{0, 5};
     static constexpr u16 atapi = bit(5);
     static constexpr u16 writes = bit(6);
     static constexpr u16 resets = bit(8) | bit(10); // With "clear busy once it is sent".

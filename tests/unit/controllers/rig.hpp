@@ -33,7 +33,7 @@ public:
         bool operator==(const Ended&) const = default;
     };
 
-    // The clock runs at about a third of the true speed, divided by `haste`.
+    // With `haste`, a timeout passes after that many times fewer readings of the clock.
     explicit Rig(u64 haste) : clock(10'000'000'000 / haste, now()) {
         alarm = never;
         std::ranges::generate(medium,

@@ -23,7 +23,7 @@ struct ReporterTest : testing::Test, Link {
     bool dead = false;
     size_t stalls_after = 16;
     std::string sent;
-    Clock clock{10'000'000, now()}; // Slower than the real counter, so that a "second" is short.
+    Clock clock{10'000'000, now()}; // So that a second is short.
     std::array<Doorbell, 2> bells;
     Doorbells doorbells{bells, nullptr};
     std::vector<u8> storage = std::vector<u8>(Reporter::reply_storage + 16384);

@@ -29,7 +29,7 @@ struct QuietLink final : Link {
     std::deque<u8> arriving;
     bool overrun = false;
 
-    Clock clock{10'000'000'000, now()}; // Faster than the real counter, so that nothing times out.
+    Clock clock{10'000'000'000, now()}; // So that nothing times out.
     std::array<Doorbell, 1> bells;
     Doorbells doorbells{bells, nullptr};
     std::vector<u8> storage = std::vector<u8>(2 * Reporter::reply_storage);
