@@ -111,7 +111,8 @@ bool Device::advance() {
         enter(phase_); // That time does not count.
         return false;
     }
-    const bool has_stopped = phase_ == Phase::stopping && finish_stopping(status);
+    const Ticks time = now(); // Once, so that it cannot fail without having been disabled.
+    const bool has_stopped = phase_ == Phase::stopping && finish_stopping(status, time);
     if (phase_ == Phase::stopped && wants_to_run_) {
         start();
     } else if (phase_ == Phase::starting && (status & state::ready) != 0) {
@@ -122,16 +123,16 @@ bool Device::advance() {
                   .word_11 = last << upper_half.shift | last});
     } else if (phase_ == Phase::shutting_down && (status & state::shut_down) != 0) {
         enter(Phase::shut_down);
-    } else if (is_changing() && now() > deadline_) {
+    } else if (is_changing() && time > deadline_) {
         enter(Phase::failed);
     }
     return has_stopped;
 }
 
 // It must not be disabled while it is starting (section 3.1.5).
-bool Device::finish_stopping(u32 status) {
+bool Device::finish_stopping(u32 status, Ticks time) {
     if ((hardware_.read(reg::configuration) & configuration::enabled) != 0) {
-        if ((status & (state::ready | state::fatal)) == 0 && now() < deadline_) {
+        if ((status & (state::ready | state::fatal)) == 0 && time < deadline_) {
             return false;
         }
         hardware_.write(reg::configuration, 0);

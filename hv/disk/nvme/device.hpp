@@ -91,7 +91,7 @@ private:
     void clear(u16 pair);
     void set_head(u16 pair, u16 head);
     void enter(Phase phase);
-    bool finish_stopping(u32 status);
+    bool finish_stopping(u32 status, Ticks time);
     void start();
     void build_pair();
     void send_own(Command command);

@@ -234,11 +234,12 @@ bool QueuedMediator::settle() {
         abandon();
     }
     poll();
-    if (mine_ != 0 && now() >= settle_by_ && !std::exchange(has_reset_to_settle_, true)) {
+    const Ticks time = now(); // Once, or the time could run out between the two tests.
+    if (mine_ != 0 && time >= settle_by_ && !std::exchange(has_reset_to_settle_, true)) {
         reset_device();
-        settle_by_ = now() + (hardware_.is_present() ? around_.clock.seconds(reset_seconds) : 0);
+        settle_by_ = time + (hardware_.is_present() ? around_.clock.seconds(reset_seconds) : 0);
     }
-    return (mine_ == 0 || now() >= settle_by_) && !has_errand() && waiting_ == nullptr;
+    return (mine_ == 0 || time >= settle_by_) && !has_errand() && waiting_ == nullptr;
 }
 
 void QueuedMediator::resume() {

@@ -226,6 +226,18 @@ TEST_P(MediatorTest, AResetEndsWhatIsHeldAndWhatIsInFlight) {
     EXPECT_TRUE(can_read(rig));
 }
 
+TEST_P(MediatorTest, ARollbackResetsAHungDeviceWhicheverReadingOfTheClockEndsItsTime) {
+    for (u64 haste = 400; haste < 408; ++haste) {
+        Rig& rig = boot(haste);
+        EXPECT_TRUE(can_read(rig) && can_read(rig)); // Once through each queue.
+        rig.checkpoint();
+        rig.is_hung = true;
+        rig.issue(Ask::read, 8, pages(1));
+        rig.roll_back();
+        EXPECT_FALSE(rig.is_hung) << haste;
+    }
+}
+
 TEST_P(MediatorTest, ARollbackRaisesWhatWasPendingAndSubmitsWhatWasHeld) {
     enum class Then : u8 { nothing, load, reset, restart, hang };
     for (const Then then : {Then::nothing, Then::load, Then::reset, Then::restart, Then::hang}) {
