@@ -38,11 +38,12 @@ gTrampoline:
     rdmsr
     push eax
 
+    ; CR4 comes first: QEMU botches an exit while long mode is enabled and PAE is not.
+    mov ebx, [cs:MODE]
+    mov cr4, ebx
     or eax, EFER_LONG_MODE
     wrmsr
     o32 lgdt [cs:GDT_POINTER]
-    mov eax, [cs:MODE]
-    mov cr4, eax
     mov eax, [cs:ROOT]
     mov cr3, eax
     mov eax, CR0_PAGED
