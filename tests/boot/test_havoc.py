@@ -26,7 +26,7 @@ def seeded(seed, rounds, emulator, marks=()):
     [
         seeded(1, 6, "bochs"),
         *(seeded(seed, 15, "bochs", pytest.mark.full) for seed in (2, 3)),
-        *(seeded(seed, 1, "qemu", pytest.mark.full) for seed in (4, 5)),
+        *(seeded(seed, 3, "qemu", pytest.mark.full) for seed in (4, 5)),
     ],
 )
 def test_the_hypervisor_outlasts_a_hostile_kernel_unchanged(tmp_path, seed, rounds, emulator):

@@ -194,6 +194,9 @@ STATIC VOID UseApic(VOID) {
     if (Offset == APIC_DESTINATION_FORMAT) {
         Value = MAX_UINT32 >> 4 * Below(2); // Bochs dies of any other.
     }
+    if (mIsAmd && Offset == XAPIC_TIMER_INIT_COUNT_OFFSET) {
+        Value |= BIT20; // With a shorter period, QEMU does nothing but run that timer.
+    }
     if (IsX2Apic()) {
         TryWriteMsr(X2APIC_MSR_BASE_ADDRESS + Offset / 16, Below(2) << 32 | Value);
     } else {
