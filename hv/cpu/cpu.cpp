@@ -89,8 +89,8 @@ void Cpu::serve_requests() {
         }
     }
     if (doorbell_.take(Request::serve_link)) {
-        link_due_ = 0;
-        keep_time();
+        link_due_ = hypervisor_.reporter.serve_link(id_);
+        set_deadline();
     }
     if (doorbell_.take(Request::stand_still)) {
         hypervisor_.doorbells.stand_still(id_);

@@ -95,7 +95,7 @@ bool Uart::wait_for_empty_fifo() {
     return false;
 }
 
-size_t Uart::room() {
+[[gnu::flatten]] size_t Uart::room() {
     if (time_to_send(fifo_size) < cost_of_exit) {
         return wait_for_empty_fifo() ? loads_to_wait_for * fifo_size : 0;
     }

@@ -96,7 +96,7 @@ size_t Reporter::send_some(CpuId cpu) {
     return size;
 }
 
-Ticks Reporter::serve_link(CpuId cpu) {
+[[gnu::flatten]] Ticks Reporter::serve_link(CpuId cpu) {
     const Locked locked(lock_);
     if (sender_ != cpu) {
         return never;

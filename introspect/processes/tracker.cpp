@@ -146,8 +146,13 @@ Space* Tracker::identify(CpuId cpu, Paging paging) {
     Virtual none;
     Virtual& likely = current != nullptr ? current->childs_page : none;
     const auto page = find_user_page(memory_, paging, likely);
-    likely = page.value_or(likely);
-    return page ? discover(cpu, paging) : nullptr;
+    if (!page) {
+        return nullptr;
+    }
+    if (*page != likely) {
+        likely = last_searched_page_ = *page;
+    }
+    return discover(cpu, paging);
 }
 
 // Where a kernel takes both roots as one block, this saves the exit for the twin's first load.
@@ -167,6 +172,7 @@ Space* Tracker::discover(CpuId cpu, Paging paging) {
         (!watches_loaded_roots_ || watches_.watch(watch_, page_at(paging.root)))) {
         space->id = ++last_id_;
         space->entered_from = cpus_[cpu].space != nullptr ? cpus_[cpu].space->id : 0;
+        space->childs_page = last_searched_page_;
         guess_twin(*space);
         observer_.started(cpu, *space);
         return space;

@@ -124,6 +124,7 @@ private:
     std::span<CpuState> cpus_;
     u64 last_id_ = 0;
     u64 usual_twin_difference_ = 0;
+    Virtual last_searched_page_; // A new space's first guess: each exec has its stack in one place.
     SpaceTable spaces_;
     Slab<Space> copies_;
     std::array<Space*, Service::most_moments>
