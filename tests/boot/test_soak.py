@@ -36,7 +36,8 @@ NOTABLE = {"panic", "alert", "lost", "network.restart", "rollback"}
 
 def work(machine, stressors, trusted=""):
     others = f"{PROGRAMS}/spawn fork-exec 30 100; uw box run box -- touch /tmp/note; {trusted}"
-    stress = f"stress-ng {stressors} --verify --quiet --temp-path /var/tmp"
+    # It signals random pids, and one in the compartment would rightly raise an alert.
+    stress = f"unshare -pf --mount-proc stress-ng {stressors} --verify --quiet --temp-path /var/tmp"
     sh(machine, f"mkdir -p /var/tmp; {stress} & {others}\nwait $! || [ $? = {NOT_STARTED} ]")
 
 
