@@ -67,6 +67,10 @@ Mmio::Trap Mmio::trap_at(Physical address) {
     return found != nullptr ? *found : Trap{};
 }
 
+bool Mmio::has_device_at(Physical address) {
+    return trap_at(address).device != nullptr;
+}
+
 [[gnu::flatten]] Verdict Mmio::before_access(CpuId cpu, Physical address, Access access,
                                              Origin origin) {
     if (origin == Origin::hypervisor) {

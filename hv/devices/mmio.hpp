@@ -43,7 +43,9 @@ public:
     // With the same range.
     void untrap(MmioDevice& device, Range pages);
 
-    // The same for a page of RAM.
+    bool has_device_at(Physical address);
+
+    // Like `trap` and `untrap`, for a page of RAM.
     [[nodiscard]] bool watch(RamWatcher& watcher, Physical page);
     void unwatch(RamWatcher& watcher, Physical page);
 

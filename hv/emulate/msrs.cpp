@@ -108,14 +108,25 @@ bool Msrs::write(Msr msr, u64 value) {
     return !forbidden && !is_absent(msr) && x86::try_write_msr(number(msr), value);
 }
 
-// An APIC over RAM would take that page's place for the hypervisor too.
+// An APIC takes its page's place for the hypervisor too. Its present page may be trapped for its
+// own sake, so only a new one is checked.
 bool Msrs::write_apic_base(u64 value) {
+    using x86::apic_base::enabled;
     Hypervisor& hypervisor = cpu_.hypervisor();
     const Physical base{value & x86::entry::frame};
-    if ((value & x86::apic_base::enabled) != 0 && hypervisor.map.touches_ram(page_at(base))) {
-        hypervisor.reporter.alert(cpu_.id(), AlertKind::device_overlap,
-                                  "the guest tried to move a local APIC over RAM", base.value);
+    const auto refuse = [&](std::string_view detail) {
+        hypervisor.reporter.alert(cpu_.id(), AlertKind::device_overlap, detail, base.value);
         return false;
+    };
+    const u64 changed = value ^ x86::read(Msr::apic_base);
+    if ((value & enabled) != 0 && (changed & (x86::entry::frame | enabled)) != 0) {
+        if (hypervisor.map.touches_ram(page_at(base))) {
+            return refuse("the guest tried to move a local APIC over RAM");
+        }
+        if (hypervisor.mmio.has_device_at(base)) {
+            return refuse(
+                "the guest tried to move a local APIC over a device that the hypervisor uses");
+        }
     }
     if (!x86::try_write_msr(number(Msr::apic_base), value)) {
         return false;

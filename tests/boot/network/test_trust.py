@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.boot.efi_guest import run_guest
 from tests.boot.guest import PATIENCE, PROGRAMS, of_type, sh
 from tests.boot.network.peers import frames_sent
 
@@ -30,6 +31,14 @@ def test_the_guest_finds_no_card_and_its_kernel_sends_nothing(machine, sent, nat
     assert sh(machine, f"devmem {transmit_tail} 32 5; devmem {status}") == "0xFFFFFFFF\n"
     sh(machine, "ip route add default dev lo; ping -c 1 -W 1 10.0.2.2 || ip route del default")
     assert sent() == []
+
+
+def test_an_apic_cannot_take_the_place_of_the_cards_registers(kernel, natively):
+    place = int(natively[1], 16)
+    run = run_guest(f"apic-over-hypervisor:{place}", setting={"network": "dhcp"})
+    assert (run["apic.over-the-hypervisor"], run["apic.stays"]) == ("#GP(0)", "yes")
+    [alert] = run.of_type("alert")
+    assert (alert.kind, int(alert.address, 16)) == ("device-overlap", place)
 
 
 @pytest.mark.parametrize(

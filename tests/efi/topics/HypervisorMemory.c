@@ -118,11 +118,13 @@ VOID TryHypervisorMemory(VOID) {
     Write();
 }
 
+/// Over its memory, or over the decimal address of the argument.
 VOID TryApicOverHypervisor(VOID) {
     FindHypervisor(&mBase, &mSize);
+    CONST UINT64 Place = *gArgument != '\0' ? AsciiStrDecimalToUint64(gArgument) : mBase;
     Mark("apic");
     CONST UINT64 Old = AsmReadMsr64(MSR_IA32_APIC_BASE);
     ReportTrap("apic.over-the-hypervisor",
-               TryWriteMsr(MSR_IA32_APIC_BASE, mBase | (Old & APIC_BASE_FLAGS)));
+               TryWriteMsr(MSR_IA32_APIC_BASE, Place | (Old & APIC_BASE_FLAGS)));
     ReportFlag("apic.stays", AsmReadMsr64(MSR_IA32_APIC_BASE) == Old);
 }
