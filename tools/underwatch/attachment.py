@@ -9,22 +9,22 @@ from underwatch.errors import UnderwatchError
 from underwatch.guest import AnyPath
 from underwatch.log.event import Event, Notice, NoticeHandler, warn
 from underwatch.log.history import History
-from underwatch.log.link import DEFAULT_BAUD, DEFAULT_SILENCE, Recording
 from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL, Recorder, check_head_interval
 from underwatch.log.rotation import choose_rotation
 from underwatch.log.secure_port import SCHEME
-from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.link import Link
-from underwatch.orders.owner import Owner
 from underwatch.orders.pace import MAX_LEASE, Pace
 from underwatch.orders.services import (
     DEFAULT_MAX_ARGUMENTS,
     Files,
     Names,
     check_max_arguments,
-    choose_policy,
     choose_services,
 )
+from underwatch.owner.client import Client, LocalGuest
+from underwatch.owner.enforcer import choose_policy
+from underwatch.owner.owner import Owner
+from underwatch.owner.recording import DEFAULT_BAUD, DEFAULT_SILENCE, Recording
 from underwatch.paging.pager import DEFAULT_ALERT_RATE, Pager
 from underwatch.sockets.server import Server
 

@@ -54,7 +54,7 @@ class Guest(ABC):
 
     @abstractmethod
     def _call(self, request: str, /, **arguments: Any) -> Any:
-        """Asks the owner of the link. The requests are those of `orders.client.Client`."""
+        """Asks the owner of the link. The requests are those of `owner.client.Client`."""
 
     def order(self, name: str, /, **fields: Any) -> Fields:
         """Gives one order of docs/orders.md, and returns the fields of its answer."""

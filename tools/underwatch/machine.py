@@ -19,12 +19,12 @@ from underwatch.emulator.run_record import RunRecord
 from underwatch.emulator.shutdown import LAST_WORDS, STOPPED, Shutdown
 from underwatch.errors import MachineError, UnderwatchError
 from underwatch.log import Event, Notice
-from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.errors import LinkError
 from underwatch.orders.link import Link
-from underwatch.orders.owner import Owner
 from underwatch.orders.pace import Pace
 from underwatch.orders.turns import Check, never
+from underwatch.owner.client import Client, LocalGuest
+from underwatch.owner.owner import Owner
 from underwatch.sockets.server import Call, Request, Server
 
 BOOT_TIMEOUT = 600  # Seconds, for a machine without a timeout of its own.

@@ -17,8 +17,9 @@ from tests.python.log.chained import files_of, link_bytes, record
 from tests.python.log.encoder import UNDERWATCH, Script, busy_boot, read, underwatch
 from tests.python.paging.receivers import Hook, pages_in
 from underwatch.errors import UnderwatchError
-from underwatch.log import attach, link
+from underwatch.log import attach
 from underwatch.log.verification import verify_log
+from underwatch.owner import recording
 
 pytestmark = pytest.mark.timeout(120)
 PATIENT = 1000  # seconds of silence: no alert, however busy the machine is
@@ -225,17 +226,19 @@ def test_a_link_that_is_silent_from_the_start_alerts_within_three_heartbeats(cab
 
 
 def test_a_port_that_is_slow_to_refuse_does_not_delay_the_alert(cable, frames, monkeypatch):
-    answered = threading.Event()
+    asked, answered = threading.Event(), threading.Event()
 
     def refuse(*_):
+        asked.set()
         answered.wait(30)
         raise UnderwatchError("timed out")
 
     with attach(cable.path, silence=0.5, on_notice=lambda _: None) as machine:
-        monkeypatch.setattr(link, "Port", refuse)
+        monkeypatch.setattr(recording, "open_port", refuse)
         cable.unplug()
         started = time.monotonic()
         (alert,) = take(machine, 1)
+        assert asked.wait(5)
         answered.set()
     assert ("is gone" in alert.detail, time.monotonic() - started < 5) == (True, True)
 

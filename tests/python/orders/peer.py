@@ -11,10 +11,10 @@ import zlib
 from tests.python.log.encoder import BOOT_ID, END, framed, varint
 from underwatch.log import Event
 from underwatch.log.history import History
-from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.link import Link
-from underwatch.orders.owner import Owner
 from underwatch.orders.pace import Pace
+from underwatch.owner.client import Client, LocalGuest
+from underwatch.owner.owner import Owner
 
 DONE, PART, BUSY, AGAIN, OTHER_BOOT = range(5)
 NAMES = {1: "hello", 2: "poll", 5: "pause", 6: "resume", 9: "step", 12: "read", 15: "hash"}

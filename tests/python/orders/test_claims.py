@@ -7,8 +7,8 @@ import pytest
 
 from tests.python.orders.peer import eventually
 from underwatch import LapsedError, LinkError, MachineError, OrderError
-from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.turns import Turns, never
+from underwatch.owner.client import Client, LocalGuest
 
 
 def add_breakpoint(guest, number):
@@ -26,7 +26,7 @@ def test_a_commit_that_ends_the_machine_still_succeeds(peer, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(peer.owner.link, "order", answer)
-        patch.setattr("underwatch.orders.client._EVENT_PATIENCE", 0)
+        patch.setattr("underwatch.owner.client._EVENT_PATIENCE", 0)
         assert guest.order("commit", number=1) == {"number": 1}
 
 

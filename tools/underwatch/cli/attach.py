@@ -26,10 +26,11 @@ from underwatch.cli.common import (
 )
 from underwatch.cli.events import json_line
 from underwatch.cli.live import LiveView
-from underwatch.log import Event, Notice, link
+from underwatch.log import Event, Notice
 from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL
 from underwatch.log.secure_port import SCHEME
 from underwatch.orders.services import DEFAULT_MAX_ARGUMENTS
+from underwatch.owner.recording import DEFAULT_BAUD, DEFAULT_SILENCE
 from underwatch.paging.pager import DEFAULT_ALERT_RATE
 
 
@@ -43,14 +44,14 @@ def attach(
     ],
     baud: Annotated[
         int, typer.Option(metavar="N", help="The speed set in underwatch.conf.")
-    ] = link.DEFAULT_BAUD,
+    ] = DEFAULT_BAUD,
     log: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Record here; a log is continued.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file instead.")] = False,
     silence: Annotated[
         float, typer.Option(metavar="SECONDS", help="Alert after this long without a heartbeat.")
-    ] = link.DEFAULT_SILENCE,
+    ] = DEFAULT_SILENCE,
     socket: ServedSocketOption = None,
     enable: EnableOption = None,
     disable: Annotated[

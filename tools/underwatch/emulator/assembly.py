@@ -32,7 +32,7 @@ from underwatch.emulator.qemu import Qemu
 from underwatch.emulator.recording import LinkRecording
 from underwatch.emulator.transfer import Transfer
 from underwatch.errors import UnderwatchError
-from underwatch.orders.owner import Owner
+from underwatch.owner.owner import Owner
 
 HYPERVISOR_MIB = 2  # Besides its pool.
 FIRMWARE_PATIENCE = 30  # Seconds.

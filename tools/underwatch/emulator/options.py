@@ -19,11 +19,11 @@ from underwatch.orders.services import (
     Files,
     Names,
     check_max_arguments,
-    choose_policy,
     choose_services,
     list_files,
     split_names,
 )
+from underwatch.owner.enforcer import choose_policy
 from underwatch.paging.pager import DEFAULT_ALERT_RATE, Pager
 
 DEFAULT_KERNEL = "6.1"

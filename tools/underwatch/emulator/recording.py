@@ -11,8 +11,8 @@ from underwatch.emulator.process import EmulatorProcess
 from underwatch.errors import MachineError
 from underwatch.log import Event, Recorder
 from underwatch.log.changes import missing_heartbeat
-from underwatch.log.link import DEFAULT_SILENCE
-from underwatch.orders.owner import Owner
+from underwatch.owner.owner import Owner
+from underwatch.owner.recording import DEFAULT_SILENCE
 
 POLL_INTERVAL = 0.1  # Seconds.
 LAST_LOOK_PATIENCE = 2

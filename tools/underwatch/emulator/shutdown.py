@@ -7,7 +7,7 @@ from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
 from underwatch.emulator.options import Plan
 from underwatch.errors import MachineError, UnderwatchError
-from underwatch.orders.owner import Owner
+from underwatch.owner.owner import Owner
 
 # In seconds. A machine that has used up its time may well be hung, and gets less.
 PATIENCE, SHORT_PATIENCE = 60, 10

@@ -14,7 +14,7 @@ from underwatch.orders.table import Fields
 from underwatch.orders.turns import CHECK_INTERVAL, Check, never
 
 if TYPE_CHECKING:
-    from underwatch.orders.owner import Owner
+    from underwatch.owner.owner import Owner
 
 _STEP_PATIENCE = 10  # seconds
 _EVENT_PATIENCE = 30

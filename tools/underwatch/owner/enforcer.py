@@ -5,12 +5,23 @@ from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
 from underwatch.errors import UnderwatchError
-from underwatch.orders.client import Client, LocalGuest
+from underwatch.guest import AnyPath
 from underwatch.orders.errors import LinkError
+from underwatch.orders.services import Files, Names, list_files, split_names
+from underwatch.owner.client import Client, LocalGuest
 
 if TYPE_CHECKING:
-    from underwatch.orders.owner import Owner
+    from underwatch.owner.owner import Owner
     from underwatch.policy import Policy
+
+
+def choose_policy(path: AnyPath | None, trace: Names, trust: Files = ()) -> "Policy | None":
+    """Checks --policy, --trace and --trust."""
+    if path is None and not split_names(trace) and not list_files(trust):
+        return None
+    from underwatch.policy.file import gather_policy
+
+    return gather_policy(path, trace, trust)
 
 
 class Enforcer:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from underwatch.errors import UnderwatchError
 from underwatch.hidden.analyst import Analyst
 from underwatch.log.event import Event
-from underwatch.orders.client import Client, LocalGuest
 from underwatch.orders.errors import OrderError
+from underwatch.owner.client import Client, LocalGuest
 
 if TYPE_CHECKING:
-    from underwatch.orders.owner import Owner
+    from underwatch.owner.owner import Owner
 
 _ORDER_MILLISECONDS = 60_000
 _HEARTBEATS_BETWEEN_ORDERS = 20

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from underwatch.errors import UnderwatchError
-from underwatch.hidden.hunt import Hunt
 from underwatch.linux.lineage import Lineage
 from underwatch.log.event import Event
 from underwatch.log.history import History
 from underwatch.orders.claims import Claims
-from underwatch.orders.enforcer import Enforcer
 from underwatch.orders.errors import LinkError
 from underwatch.orders.link import Link
-from underwatch.orders.services import Services
 from underwatch.orders.turns import CHECK_INTERVAL, Turns, never
+from underwatch.owner.enforcer import Enforcer
+from underwatch.owner.hunt import Hunt
+from underwatch.owner.services import Services
 
 _RETRY_PAUSE = 1.0  # seconds
 _TRIES_BEFORE_WARNING = 30

@@ -14,7 +14,7 @@ from underwatch.log.recorder import Recorder
 from underwatch.log.secure_port import SecurePort, open_port
 
 if TYPE_CHECKING:
-    from underwatch.orders.owner import Owner
+    from underwatch.owner.owner import Owner
     from underwatch.paging.pager import Pager
 
 DEFAULT_BAUD = 115200

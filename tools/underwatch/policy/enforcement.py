@@ -8,9 +8,9 @@ from underwatch.errors import UnderwatchError
 from underwatch.guest import AnyPath, Guest
 from underwatch.linux.errors import KernelNotFoundError
 from underwatch.orders.errors import LinkError
-from underwatch.orders.services import Files, choose_policy
+from underwatch.orders.services import Files
 from underwatch.policy import compartments, integrity
-from underwatch.policy.file import Policy
+from underwatch.policy.file import Policy, gather_policy
 from underwatch.policy.paths import NoFileError
 from underwatch.policy.sandbox import Sandbox
 from underwatch.policy.section import PolicyError
@@ -120,4 +120,4 @@ def enforce(
     trust: Files = (),
     on_error: Callable[[BaseException], object] | None = None,
 ) -> Enforcement:
-    return Enforcement(guest, choose_policy(path, trace, trust) or Policy(), on_error)
+    return Enforcement(guest, gather_policy(path, trace, trust), on_error)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from underwatch.errors import UnderwatchError
 from underwatch.guest import AnyPath
+from underwatch.orders.services import Files, list_files
 from underwatch.policy import integrity
 from underwatch.policy.guard import check_detours
 from underwatch.policy.paths import check_path
@@ -70,6 +71,16 @@ def read_policy(path: AnyPath | None, trace: Iterable[str] = ()) -> Policy:
     )
     if policy == Policy(check_traces(trace), debug_info=policy.debug_info) and "trace" not in top:
         raise top.error("", "the policy asks for nothing: see docs/policy.md")
+    return policy
+
+
+def gather_policy(path: AnyPath | None, trace: Iterable[str], trust: Files) -> Policy:
+    """`trust` names programs, or their manifests."""
+    policy = read_policy(path, trace)
+    if files := list_files(trust):
+        from underwatch.trust.building import choose_manifest
+
+        policy.trust = choose_manifest(files)
     return policy
 
 

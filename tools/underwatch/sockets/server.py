@@ -11,9 +11,9 @@ from typing import Any
 
 from underwatch.errors import UnderwatchError
 from underwatch.guest import AnyPath
-from underwatch.orders.client import Client
 from underwatch.orders.errors import LinkError
-from underwatch.orders.owner import Owner
+from underwatch.owner.client import Client
+from underwatch.owner.owner import Owner
 from underwatch.sockets import messages, places
 from underwatch.sockets.messages import Message
 

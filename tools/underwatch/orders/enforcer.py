@@ -1,0 +1,5 @@
+"""Programs may import this from here too."""
+
+from underwatch.owner.enforcer import Enforcer
+
+__all__ = ["Enforcer"]

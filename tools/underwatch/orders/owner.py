@@ -1,0 +1,5 @@
+"""Programs may import this from here too."""
+
+from underwatch.owner.owner import Owner
+
+__all__ = ["Owner"]
