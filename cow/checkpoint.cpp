@@ -1,24 +1,20 @@
 // The steps that take a checkpoint.
 #include "cow/timeline.hpp"
 
-#include "hv/x86/instructions.hpp"
-
 namespace uw::cow {
 namespace {
 
 // Firmware may make a chipset's SMBus controller a bus master, but its driver moves each byte
 // itself, and loses nothing when that is switched off.
 PciGuard::Set smbus_controllers(std::span<const PciGuard::Function> functions) {
-    constexpr BitField class_code{16, 16};
     constexpr u32 smbus_class = 0x0c05;
-    const u32 address = x86::in(pci::address_ports.start, pci::address_ports.size);
+    const pci::BorrowedPorts ports;
     PciGuard::Set found;
     for (size_t index = 0; const PciGuard::Function& each : functions) {
         found[index++] =
-            class_code.get(pci::PortFunction(each.address).read(pci::class_register)) ==
+            pci::full_class.get(pci::PortFunction(each.address).read(pci::class_register)) ==
             smbus_class;
     }
-    x86::out(pci::address_ports.start, address, pci::address_ports.size);
     return found;
 }
 

@@ -1,5 +1,7 @@
 #include "cow/committer.hpp"
 
+#include "hv/base/bytes.hpp"
+
 #include <bit>
 
 namespace uw::cow {
@@ -10,11 +12,6 @@ using disk::sector_size;
 static_assert(sizeof(UwJournalHeader) == sector_size &&
               sizeof(UwJournalRecord) * UW_RECORDS_A_BLOCK == page_size &&
               disk::Disks::max_devices <= UW_JOURNAL_DISKS);
-
-template <class T>
-std::span<u8> bytes_of(T& object) {
-    return {reinterpret_cast<u8*>(&object), sizeof object};
-}
 
 } // namespace
 
@@ -105,7 +102,7 @@ void Committer::add_record() {
 
 void Committer::write_records(Step next) {
     submit(Kind::write, layout_.block(1 + (header_.records - 1) / records_.size()),
-           bytes_of(records_), next);
+           bytes_in(records_), next);
 }
 
 // The disks too: what the records say of them must outlast a power cut.
@@ -123,7 +120,7 @@ void Committer::write_header() {
     header_.first_slot = header_.records != 0 ? layout_.first_slot() : 0;
     header_.checksum = 0;
     header_.checksum = uw_sector_checksum(&header_);
-    submit(Kind::write, layout_.block(0), bytes_of(header_), &Committer::flush_header);
+    submit(Kind::write, layout_.block(0), bytes_in(header_), &Committer::flush_header);
 }
 
 void Committer::flush_header() {

@@ -53,9 +53,7 @@ Services::Names Services::names(Set set) {
         if (!names.empty()) {
             names.push_back(',');
         }
-        for (const char letter : std::string_view{service.name()}) {
-            names.push_back(letter);
-        }
+        names.append(std::string_view{service.name()});
     });
     return names;
 }

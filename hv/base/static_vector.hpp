@@ -5,6 +5,7 @@
 
 #include <array>
 #include <span>
+#include <string_view>
 
 namespace uw {
 
@@ -18,6 +19,13 @@ public:
         }
         items_[size_++] = item;
         return true;
+    }
+
+    // As many as fit.
+    void append(const auto& items) {
+        for (const T& item : items) {
+            push_back(item);
+        }
     }
 
     // To add many at once: fill the first `count` of the places that are left, and then `grow`.
@@ -56,5 +64,10 @@ private:
     std::array<T, Capacity> items_{};
     size_t size_ = 0;
 };
+
+template <size_t Capacity>
+std::string_view text_of(const StaticVector<char, Capacity>& letters) {
+    return {letters.begin(), letters.size()};
+}
 
 } // namespace uw

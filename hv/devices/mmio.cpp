@@ -1,5 +1,7 @@
 #include "hv/devices/mmio.hpp"
 
+#include "hv/base/bytes.hpp"
+
 namespace uw {
 namespace {
 
@@ -96,7 +98,7 @@ bool Mmio::has_device_at(Physical address) {
         u64 value = 0;
         if (!is_plain || move->writes() || address.offset() == 0 ||
             address.value % move->size() != 0 ||
-            !memory_.read(address, {reinterpret_cast<u8*>(&value), move->size()})) {
+            !memory_.read(address, bytes_in(value).first(move->size()))) {
             return Verdict::allow;
         }
         move->finish(vcpu, value);

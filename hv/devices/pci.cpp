@@ -16,6 +16,12 @@ std::array<char, 7> name_of(u32 address) {
             digit({8, 3})};
 }
 
+BorrowedPorts::BorrowedPorts() : address(x86::in(address_ports.start, address_ports.size)) {}
+
+BorrowedPorts::~BorrowedPorts() {
+    x86::out(address_ports.start, address, address_ports.size);
+}
+
 u32 PortFunction::read(u8 offset) {
     select(offset);
     return x86::in(data_ports.start, data_ports.size);

@@ -48,6 +48,38 @@ protected:
     ~Function() = default;
 };
 
+inline u32 command_of(Function& function) {
+    return function.read(command_register) & low_bits(8 * command_size);
+}
+
+enum class Capability : u8 { power = 0x01, msi = 0x05, express = 0x10, msi_x = 0x11, sata = 0x12 };
+
+// Its offset, or 0 (section 6.7).
+inline u8 find(Function& function, Capability wanted) {
+    constexpr u8 first_link = 0x34;
+    constexpr unsigned most = 48;
+    u8 offset = function.read(first_link) & address_register;
+    for (unsigned count = 0; offset != 0 && count < most; ++count) {
+        const u32 start = function.read(offset);
+        if (static_cast<u8>(start) == static_cast<u8>(wanted)) {
+            return offset;
+        }
+        offset = start >> 8 & address_register;
+    }
+    return 0;
+}
+
+// Puts the address port back at its end, since the guest may be between its two accesses.
+class [[nodiscard]] BorrowedPorts {
+public:
+    BorrowedPorts();
+    ~BorrowedPorts();
+    BorrowedPorts(const BorrowedPorts&) = delete;
+    BorrowedPorts& operator=(const BorrowedPorts&) = delete;
+
+    u32 address;
+};
+
 // It leaves the address port changed.
 class PortFunction final : public Function {
 public:

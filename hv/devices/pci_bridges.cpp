@@ -14,19 +14,14 @@ constexpr Range other_window_registers{0x20, 0x14};
 constexpr u8 control_register = 0x3c;
 constexpr u32 secondary_reset = bit(22);
 
-constexpr u8 capabilities_register = 0x34;
-constexpr unsigned max_capabilities = 48;
-constexpr BitField capability_id{0, 8};
-constexpr BitField next_capability{8, 8};
-
 struct HeldBits {
-    u8 capability;
+    Capability capability;
     u8 offset;
     u32 bits;
 };
-constexpr HeldBits power_state{0x01, 0x04, 0x3};
-constexpr HeldBits link_disable{0x10, 0x10, bit(4)};
-constexpr HeldBits slot_power{0x10, 0x18, bit(10)};
+constexpr HeldBits power_state{Capability::power, 0x04, 0x3};
+constexpr HeldBits link_disable{Capability::express, 0x10, bit(4)};
+constexpr HeldBits slot_power{Capability::express, 0x18, bit(10)};
 
 // The host bridge is on bus 0, and a bridge that is not set up has 0 for both buses.
 bool may_lead_to(Function& bridge, u32 address) {
@@ -42,15 +37,10 @@ std::pair<bool, bool> route(u32 buses, u32 address) {
 }
 
 u32 held_in_capabilities(Function& bridge, u8 offset) {
-    u8 at = bridge.read(capabilities_register) & address_register;
-    for (unsigned count = 0; at != 0 && count < max_capabilities; ++count) {
-        const u32 head = bridge.read(at);
-        for (const HeldBits held : {power_state, link_disable, slot_power}) {
-            if (capability_id.get(head) == held.capability && at + held.offset == offset) {
-                return held.bits;
-            }
+    for (const HeldBits held : {power_state, link_disable, slot_power}) {
+        if (const u8 at = find(bridge, held.capability); at != 0 && at + held.offset == offset) {
+            return held.bits;
         }
-        at = next_capability.get(head) & address_register;
     }
     return 0;
 }

@@ -132,13 +132,11 @@ PciGuard::Function* PciGuard::withheld_at(u32 address) {
                                                    : nullptr;
 }
 
-// The guest may be between its two accesses.
 template <class Work>
 void PciGuard::borrow_ports(Work work) {
     const Locked locked(lock_);
-    u32 address = x86::in(address_ports.start, address_ports.size);
-    work(address);
-    x86::out(address_ports.start, address, address_ports.size);
+    BorrowedPorts ports;
+    work(ports.address);
 }
 
 void PciGuard::pin_mediated(const disk::Disks& disks) {
@@ -190,7 +188,7 @@ void PciGuard::save(State& state) {
         state.address = address;
         for (size_t index = 0; Function & each : functions_) {
             PortFunction function(each.address);
-            const u32 command = function.read(command_register) & low_bits(8 * command_size);
+            const u32 command = command_of(function);
             each.wants_bus = withheld_[index] ? each.wants_bus : (command & bus_master) != 0;
             State::Header& header = state.headers[index++];
             header.command = command | (each.wants_bus ? bus_master : 0);
@@ -214,8 +212,7 @@ void PciGuard::restore(const State& state) {
                 }
                 offset += sizeof bar;
             }
-            if (withheld_at(each.address) != nullptr ||
-                (function.read(command_register) & low_bits(8 * command_size)) != header.command) {
+            if (withheld_at(each.address) != nullptr || command_of(function) != header.command) {
                 configure(function, {command_register, command_size, header.command});
             }
         }

@@ -2,7 +2,6 @@
 
 #include "hv/disk/ahci/ahci.hpp"
 #include "hv/disk/nvme/nvme.hpp"
-#include "hv/x86/instructions.hpp"
 
 namespace uw::disk {
 namespace {
@@ -182,15 +181,13 @@ bool Controllers::configure_by(pci::Function& function, pci::Change change,
     return ide.configure(function, change, [&] { return writer.write(change); });
 }
 
-// The guest may be between its two accesses to the ports.
 template <class Visit>
 void Controllers::for_each_function(Visit visit) {
-    const u32 address = x86::in(pci::address_ports.start, pci::address_ports.size);
+    const pci::BorrowedPorts ports;
     for (Attachment* attachment : attached_) {
         pci::PortFunction function(attachment->function());
         visit(*attachment, function);
     }
-    x86::out(pci::address_ports.start, address, pci::address_ports.size);
 }
 
 void Controllers::save(size_t moment) {

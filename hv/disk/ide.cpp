@@ -4,7 +4,6 @@ namespace uw::disk {
 namespace {
 
 using pci::class_register;
-constexpr BitField class_code{16, 16};
 constexpr u32 ide_class = 0x0101;
 constexpr u32 has_bus_master = bit(15);
 constexpr std::array<u32, 2> native_mode{bit(8), bit(10)};
@@ -38,7 +37,7 @@ StaticVector<u32, Ide::max_controllers> Ide::find_controllers() {
     StaticVector<u32, max_controllers> found;
     pci::for_each_function([&](pci::Function& function) {
         const u32 kind = function.read(class_register);
-        if (class_code.get(kind) == ide_class && (kind & has_bus_master) != 0) {
+        if (pci::full_class.get(kind) == ide_class && (kind & has_bus_master) != 0) {
             found.push_back(function.address());
         }
     });

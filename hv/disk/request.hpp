@@ -11,6 +11,7 @@
 namespace uw::disk {
 
 inline constexpr u64 sector_size = 512;
+inline constexpr u64 sectors_a_page = page_size / sector_size;
 
 enum class Op : u8 {
     read,

@@ -2,6 +2,7 @@
 // exit.
 #pragma once
 
+#include "hv/base/bytes.hpp"
 #include "hv/emulate/decoder.hpp"
 
 namespace uw {
@@ -51,8 +52,7 @@ private:
 
     [[gnu::noinline]] static std::optional<Kind> learn(Ways& ways, Code code, unsigned bits) {
         Decoded decoded;
-        const bool is_whole =
-            decode({reinterpret_cast<const u8*>(&code), sizeof code}, bits, decoded);
+        const bool is_whole = decode(bytes_in(code), bits, decoded);
         std::shift_right(ways.begin(), ways.end(), 1);
         ways[0] = {code, bits, is_whole ? Kind::from(decoded) : std::nullopt};
         return ways[0].instruction;

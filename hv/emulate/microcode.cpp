@@ -1,5 +1,6 @@
 #include "hv/emulate/microcode.hpp"
 
+#include "hv/base/bytes.hpp"
 #include "hv/x86/fallible.hpp"
 
 namespace uw {
@@ -20,7 +21,7 @@ bool Microcode::load(Paging paging, Virtual data) {
     constexpr Range window = HostSpace::microcode_window;
     const Virtual start{data.value - sizeof(Header)};
     Header header{};
-    if (!memory_.read(paging, start, {reinterpret_cast<u8*>(&header), sizeof header}, false)) {
+    if (!memory_.read(paging, start, bytes_in(header), false)) {
         return false;
     }
     const u64 size = header.data_size == 0 ? size_if_unstated : header.total_size;

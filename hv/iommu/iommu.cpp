@@ -199,17 +199,14 @@ void Iommu::report_faults() {
 }
 
 void Iommu::report(Fault fault) {
-    const auto name = pci::name_of(pci::requester.place(fault.requester));
     const std::string_view what = map_.is_ours(page_at({fault.address}))
                                       ? " was kept from reaching the hypervisor's memory"
                                       : " was kept from reaching outside the guest's memory";
-    std::array<char, 80> text{};
-    char* end = text.data();
-    for (const std::string_view part :
-         {std::string_view{"device "}, {name.data(), name.size()}, what}) {
-        end = std::ranges::copy(part, end).out;
-    }
-    reporter_.alert(boot_cpu, AlertKind::device_dma, {text.data(), end}, fault.address);
+    StaticVector<char, 80> detail;
+    detail.append(std::string_view{"device "});
+    detail.append(pci::name_of(pci::requester.place(fault.requester)));
+    detail.append(what);
+    reporter_.alert(boot_cpu, AlertKind::device_dma, text_of(detail), fault.address);
 }
 
 void Iommu::write(CpuId cpu, Range access, u64) {

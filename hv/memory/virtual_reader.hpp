@@ -2,6 +2,7 @@
 // any time, so a reader serves one short task.
 #pragma once
 
+#include "hv/base/bytes.hpp"
 #include "hv/memory/guest_memory.hpp"
 
 #include <cstring>
@@ -23,8 +24,7 @@ public:
     [[gnu::always_inline]] Word load(u64 address) {
         if (Virtual{address}.offset() > page_size - sizeof(T)) [[unlikely]] {
             u64 value = 0;
-            const bool present =
-                read_across_pages(address, {reinterpret_cast<u8*>(&value), sizeof(T)});
+            const bool present = read_across_pages(address, bytes_in(value).first(sizeof(T)));
             return {value, present};
         }
         const u64 physical = find(address);

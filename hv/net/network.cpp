@@ -21,10 +21,6 @@ constexpr u32 first_millisecond = -u32{5000};
 
 constexpr u32 no_interrupts = bit(10);
 
-std::string_view text_of(const auto& letters) {
-    return {letters.begin(), letters.size()};
-}
-
 } // namespace
 
 AddressText spell(u32 address) {
@@ -148,9 +144,8 @@ void Network::keep_house(Reporter& reporter) {
     }
     if (has_refused) {
         StaticVector<char, 96> detail;
-        const auto add = [&](char letter) { detail.push_back(letter); };
-        std::ranges::for_each(std::string_view{"a wrong key or a forged message came from "}, add);
-        std::ranges::for_each(spell(link.refused), add);
+        detail.append(std::string_view{"a wrong key or a forged message came from "});
+        detail.append(spell(link.refused));
         reporter.alert(boot_cpu, AlertKind::link_refused, text_of(detail));
     }
     if (const u32 own = address_; own != std::exchange(reported_address_, own) && own != 0) {

@@ -1,5 +1,7 @@
 #include "hv/orders/hash_job.hpp"
 
+#include "hv/base/bytes.hpp"
+
 namespace uw {
 namespace {
 
@@ -35,7 +37,7 @@ Outcome HashJob::take_bytes(u64 offset, std::span<const u8> bytes, Order&) {
         if (is_zero(bytes)) {
             return Outcome::busy;
         }
-        add({reinterpret_cast<const u8*>(&offset), sizeof offset});
+        add(bytes_in(offset));
     }
     add(bytes);
     return Outcome::busy;

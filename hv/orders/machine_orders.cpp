@@ -1,15 +1,9 @@
 #include "hv/orders/machine_orders.hpp"
 
+#include "hv/base/bytes.hpp"
 #include "hv/hypervisor.hpp"
 
 namespace uw {
-namespace {
-
-std::string_view text_of(const Services::Names& names) {
-    return {names.begin(), names.size()};
-}
-
-} // namespace
 
 Outcome MachineOrders::carry_out(const orders::Hello& hello, Order& order) {
     hypervisor_.release("hello");
@@ -51,7 +45,7 @@ Outcome MachineOrders::carry_out(const orders::FaultStack& wanted, Order&) {
     if (!hypervisor_.network.exists()) {
         return Outcome::unsupported;
     }
-    const std::span address{reinterpret_cast<const u8*>(&wanted.address), sizeof wanted.address};
+    const std::span address = bytes_in(wanted.address);
     hypervisor_.network.call({.kind = UW_FAULT, .in = address});
     return Outcome::done;
 }

@@ -5,7 +5,7 @@
 
 namespace uw::cache {
 
-inline constexpr u64 sectors_a_page = page_size / disk::sector_size;
+using disk::sectors_a_page;
 
 struct Place {
     u32 device = 0;

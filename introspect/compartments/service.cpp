@@ -1,5 +1,6 @@
 #include "introspect/compartments/service.hpp"
 
+#include "hv/base/bytes.hpp"
 #include "hv/hypercall.h"
 #include "hv/hypervisor.hpp"
 
@@ -37,7 +38,7 @@ void CompartmentService::forget(size_t moment) {
 Outcome CompartmentService::carry_out(const orders::ArmCompartments& wanted, Order&) {
     hypervisor_->doorbells.stop_the_world(boot_cpu, [&] {
         launcher_.clear();
-        std::ranges::for_each(wanted.launcher, [&](u8 byte) { launcher_.push_back(byte); });
+        launcher_.append(wanted.launcher);
     });
     return Outcome::done;
 }
@@ -74,7 +75,7 @@ std::optional<u64> CompartmentService::advise(Cpu& cpu, orders::Query query, u64
 
 u32 CompartmentService::enter(Cpu& cpu, u64 task, Virtual address) {
     UwEntry entry{};
-    const std::span bytes{reinterpret_cast<u8*>(&entry), sizeof entry};
+    const std::span bytes = bytes_in(entry);
     return hypervisor_->memory.read(cpu.vcpu().paging(), address, bytes, true)
                ? roster_->enter(task, entry)
                : UW_STATUS_UNREADABLE;

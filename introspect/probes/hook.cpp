@@ -15,14 +15,6 @@ constexpr u64 longest_patience_milliseconds = 1'000'000'000; // So that its tick
 constexpr size_t max_fetched = 2304;
 constexpr size_t max_spelled = 3072; // With the layout, and each value's kind and size.
 
-std::string_view view_of(const auto& text) {
-    return {text.begin(), text.size()};
-}
-
-void fill(auto& text, std::string_view letters) {
-    std::ranges::for_each(letters, [&](char letter) { text.push_back(letter); });
-}
-
 } // namespace
 
 class Hook::Hit final : public Occasion {
@@ -79,9 +71,9 @@ Hook::Hook(Hooks& hooks, u64 number, const orders::AddHook& wanted, Paging kerne
       patience(clock.milliseconds(std::min(wanted.patience, longest_patience_milliseconds))),
       unless_answered(wanted.refuses_unanswered ? Refusal{wanted.refusal} : std::nullopt),
       alert_limit_(clock.milliseconds(alert_milliseconds), alert_burst) {
-    fill(label_, wanted.label);
-    fill(detail_, wanted.detail);
-    fill(layout_, wanted.layout);
+    label_.append(wanted.label);
+    detail_.append(wanted.detail);
+    layout_.append(wanted.layout);
     program_.load(wanted.program);
 }
 
@@ -111,16 +103,16 @@ Hook::Decision Hook::run(Cpu& cpu, Tables& tables, Paging paging, const Details&
     }
     std::array<u8, max_spelled> storage; // NOLINT: filled below.
     eventlog::FieldBuffer spelled(storage);
-    eventlog::put_text(spelled, view_of(layout_), layout_.size());
+    eventlog::put_text(spelled, text_of(layout_), layout_.size());
     values.write(spelled);
     Reporter& reporter = cpu.hypervisor().reporter;
     if (as_alert) {
-        reporter.emit(cpu.id(), eventlog::Alert{.kind = view_of(label_),
-                                                .detail = view_of(detail_),
+        reporter.emit(cpu.id(), eventlog::Alert{.kind = text_of(label_),
+                                                .detail = text_of(detail_),
                                                 .values = spelled.contents()});
     } else {
         reporter.emit(cpu.id(),
-                      eventlog::ProbeHit{.probe = view_of(label_), .values = spelled.contents()});
+                      eventlog::ProbeHit{.probe = text_of(label_), .values = spelled.contents()});
     }
 }
 

@@ -1,5 +1,6 @@
 #include "introspect/probes/questions.hpp"
 
+#include "hv/base/bytes.hpp"
 #include "hv/hypervisor.hpp"
 
 namespace uw::probes {
@@ -124,8 +125,7 @@ void Questions::start_call(Question& question, Cpu& cpu) {
     const u64 frame = question.wanted[index_of(Register::rsp)];
     const u64 return_address = question.spot.rip;
     if (!write_virtual(cpu, {frame}, std::span{question.data}.first(question.data_size)) ||
-        !write_virtual(cpu, {frame - sizeof(u64)},
-                       {reinterpret_cast<const u8*>(&return_address), sizeof(u64)})) {
+        !write_virtual(cpu, {frame - sizeof(u64)}, bytes_in(return_address))) {
         return;
     }
     const Locked locked(lock_);

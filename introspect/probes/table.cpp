@@ -5,7 +5,6 @@
 namespace uw::probes {
 
 size_t Table::home_of(const Key& key) {
-    constexpr u64 golden_ratio = 0x9e37'79b9'7f4a'7c15;
     u64 hash = 0;
     for (const u64 part : {u64{key.group} << 32 | key.table, key.first, key.second}) {
         hash = (std::rotl(hash, 32) ^ part) * golden_ratio;

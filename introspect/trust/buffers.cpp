@@ -1,5 +1,6 @@
 #include "introspect/trust/buffers.hpp"
 
+#include "hv/base/bytes.hpp"
 #include "hv/net/mailbox.h"
 
 namespace uw::trust {
@@ -45,8 +46,7 @@ std::optional<Next> Buffers::find(u64 message, u64 size, Access access) {
     const u64 count = std::min(call_.load<u64>(message, Fact::iterator_segments), most_segments);
     for (u64 index = 0; index < count && size_ < size && !pieces_.full(); ++index) {
         Range segment; // It has the shape of a `struct iovec`.
-        if (!call_.read(start + index * sizeof segment,
-                        {reinterpret_cast<u8*>(&segment), sizeof segment})) {
+        if (!call_.read(start + index * sizeof segment, bytes_in(segment))) {
             return Next::give(-UW_EFAULT);
         }
         const u64 skipped = std::min(skip, segment.size);

@@ -1,5 +1,7 @@
 #include "introspect/trust/kernel_call.hpp"
 
+#include "hv/base/bytes.hpp"
+
 namespace uw::trust {
 namespace {
 
@@ -22,8 +24,7 @@ KernelCall::KernelCall(CpuId id, Vcpu& vcpu, GuestMemory& guest, const Kernel& k
     : cpu(id), memory(guest), paging(vcpu.paging()), vcpu_(vcpu), kernel_(kernel),
       reader_(memory, paging), stack_(vcpu.read_register(Register::rsp)) {
     if (site == Site::wake && load<u64>(stack_) == mark_of_frame &&
-        read(stack_ + sizeof mark_of_frame, {reinterpret_cast<u8*>(&notes), sizeof notes}) &&
-        notes.site < kernel.sites.size()) {
+        read(stack_ + sizeof mark_of_frame, bytes_in(notes)) && notes.site < kernel.sites.size()) {
         is_resumed_ = true;
         stack_ += sizeof(Frame) - sizeof(Frame::return_address);
         return;

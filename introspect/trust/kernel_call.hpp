@@ -3,6 +3,7 @@
 // know afterwards lies on the task's own stack, so the task may change CPUs or be rolled back.
 #pragma once
 
+#include "hv/base/bytes.hpp"
 #include "hv/cpu/vcpu.hpp"
 #include "hv/memory/virtual_reader.hpp"
 
@@ -82,7 +83,7 @@ public:
     bool read(u64 address, std::span<u8> out) { return reader_.read(address, out); }
     template <class T>
     bool store(u64 address, const T& value) {
-        return write(address, {reinterpret_cast<const u8*>(&value), sizeof value});
+        return write(address, bytes_in(value));
     }
 
     const CpuId cpu;

@@ -20,10 +20,6 @@ constexpr u64 for_ever = low_bits(63);              // MAX_SCHEDULE_TIMEOUT
 constexpr int restart_call = 512;                   // ERESTARTSYS
 constexpr u64 interruptible = 1;                    // TASK_INTERRUPTIBLE
 
-std::string_view text_of(const net::AddressText& letters) {
-    return {letters.begin(), letters.size()};
-}
-
 } // namespace
 
 SocketCalls::SocketCalls(net::Network& network, Reporter& reporter, PagePool& pool,

@@ -2,6 +2,7 @@
 // that would take it past the guest's own loopback.
 #pragma once
 
+#include "hv/base/bytes.hpp"
 #include "hv/base/rate_limit.hpp"
 #include "introspect/trust/kernel_call.hpp"
 #include "introspect/trust/manifest.hpp"
@@ -77,8 +78,8 @@ struct SocketAddress {
     // Of no family, if there is none.
     static SocketAddress at(KernelCall& call, u64 address, u32 size) {
         SocketAddress found{};
-        const bool is_whole = address != 0 && size >= sizeof found &&
-                              call.read(address, {reinterpret_cast<u8*>(&found), sizeof found});
+        const bool is_whole =
+            address != 0 && size >= sizeof found && call.read(address, bytes_in(found));
         return is_whole ? found : SocketAddress{};
     }
 

@@ -1,4 +1,5 @@
 // The calls that move data, straight between the process's own pages and the network stack.
+#include "hv/base/bytes.hpp"
 #include "introspect/trust/buffers.hpp"
 #include "introspect/trust/socket_calls.hpp"
 
@@ -139,7 +140,7 @@ Next SocketCalls::count_waiting(Use& use) {
     if (const auto next = buffers.find({use.call.argument(2), sizeof waiting}, Access::write)) {
         return *next;
     }
-    const std::span bytes{reinterpret_cast<const u8*>(&waiting), sizeof waiting};
+    const std::span bytes = bytes_in(waiting);
     return Next::give(buffers.scatter(bytes) ? 0 : -UW_ENOMEM);
 }
 

@@ -1,4 +1,5 @@
 // Gives commands to the real port, and shows the guest how they have ended.
+#include "hv/base/bytes.hpp"
 #include "hv/disk/ahci/port.hpp"
 #include "hv/disk/ata.hpp"
 
@@ -162,7 +163,7 @@ void Port::finish(Transfer& transfer, u32 bytes_moved) {
         if ((unqueued_ & bit(slot)) != 0) {
             const Physical count{guest_.list + slot * sizeof(Header) +
                                  offsetof(Header, bytes_moved)};
-            write_memory(count, bytes_of(bytes_moved));
+            write_memory(count, bytes_in(bytes_moved));
         }
         for (u32* slots : {&guest_.issued, &guest_.active, &taken_, &unqueued_}) {
             *slots &= ~bit(slot);

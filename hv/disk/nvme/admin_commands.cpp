@@ -2,6 +2,8 @@
 // it moves, and if it leaves the namespaces' formats, on which that knowledge rests, as they are.
 #include "hv/disk/nvme/nvme.hpp"
 
+#include "hv/base/bytes.hpp"
+
 namespace uw::disk::nvme {
 namespace {
 
@@ -209,7 +211,7 @@ Status Nvme::delete_queue(const Command& command) {
     }
     const auto amend = [&](size_t offset, size_t size, auto change) {
         u64 value = 0;
-        const std::span bytes{reinterpret_cast<u8*>(&value), size};
+        const std::span bytes = bytes_in(value).first(size);
         read_data(transfer, offset, bytes);
         value = change(value);
         write_data(transfer, offset, bytes);

@@ -1,6 +1,8 @@
 // The way of a command from the guest's queue to the device's, and of its completion back.
 #include "hv/disk/nvme/nvme.hpp"
 
+#include "hv/base/bytes.hpp"
+
 namespace uw::disk::nvme {
 namespace {
 
@@ -243,8 +245,8 @@ void Nvme::post(u16 queue, Completion completion) {
     }
     // The word with the phase comes last. A refused write loses the command, and harms no one else.
     constexpr size_t first_part = offsetof(Completion, id);
-    if (write_memory(place, bytes_of(completion).first(first_part))) {
-        write_memory(place + first_part, bytes_of(completion).subspan(first_part));
+    if (write_memory(place, bytes_in(completion).first(first_part))) {
+        write_memory(place + first_part, bytes_in(completion).subspan(first_part));
     }
     if (was_watched && (is_last || leaves_page)) {
         hardware_.unwatch(place.page());

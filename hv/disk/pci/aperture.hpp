@@ -3,7 +3,7 @@
 #pragma once
 
 #include "hv/devices/mmio.hpp"
-#include "hv/disk/pci/header.hpp"
+#include "hv/disk/pci/bar.hpp"
 #include "hv/host/host_space.hpp"
 
 #include <bitset>
@@ -22,7 +22,7 @@ public:
     };
 
     // The window has `largest` bytes of the hypervisor's address space.
-    Aperture(const Machine& machine, MmioDevice& device, u64 window, header::Bar bar)
+    Aperture(const Machine& machine, MmioDevice& device, u64 window, Bar bar)
         : machine_(machine), device_(device), window_(window), bar_(bar) {}
 
     // These two are for a function that does not decode. False if the BAR is of no use, or if its
@@ -34,7 +34,7 @@ public:
     // Until then it is reached at its physical address, as the firmware maps it.
     void use_window() { uses_window_ = true; }
 
-    const header::Bar& bar() const { return bar_; }
+    const Bar& bar() const { return bar_; }
     bool is_present() const { return is_present_; }
     Range place() const { return place_; }
     bool traps(Range access) const { return is_present_ && pages().contains(access); }
@@ -56,7 +56,7 @@ private:
     const Machine machine_;
     MmioDevice& device_;
     const u64 window_;
-    const header::Bar bar_;
+    const Bar bar_;
     Range place_;
     bool is_present_ = false;
     bool uses_window_ = false;

@@ -3,8 +3,7 @@
 namespace uw::disk {
 namespace {
 
-using header::command_of, header::decodes_memory, header::decodes_ports;
-using pci::command_register, pci::command_size;
+using pci::command_register, pci::command_size, pci::decode_memory, pci::decode_ports;
 
 constexpr u8 power_control = 4; // Within its capability.
 constexpr u32 power_state = low_bits(2);
@@ -16,7 +15,7 @@ constexpr u32 within_configuration = 0xf;
 constexpr Range sata_pair{8, 8};
 
 u8 find_sata_pair(pci::Function& function) {
-    const u8 sata = header::find(function, header::Capability::sata);
+    const u8 sata = pci::find(function, pci::Capability::sata);
     const bool has_pair = sata != 0 && (function.read(sata + sata_locator) &
                                         within_configuration) == within_configuration;
     return has_pair ? sata : 0;
@@ -25,7 +24,7 @@ u8 find_sata_pair(pci::Function& function) {
 // Ports are another way to the registers, and the hypervisor needs the bus even when the guest has
 // shut its driver down.
 u32 tamed(u32 command) {
-    return (command | pci::bus_master) & ~decodes_ports;
+    return (command | pci::bus_master) & ~decode_ports;
 }
 
 } // namespace
@@ -33,18 +32,18 @@ u32 tamed(u32 command) {
 Attachment::Attachment(Disks& disks, const Aperture::Machine& machine, u64 window,
                        pci::Function& function, unsigned bar)
     : disks_(disks), mmio_(machine.mmio), function_(function.address()),
-      power_(header::find(function, header::Capability::power)), sata_(find_sata_pair(function)),
+      power_(pci::find(function, pci::Capability::power)), sata_(find_sata_pair(function)),
       messages_(function), bar_(bar), table_bar_(messages_.table_bar().value_or(bar)),
       registers_(machine, *this, window, {function, bar}),
       other_(machine, *this, window + Aperture::largest, {function, table_bar_}) {}
 
 bool Attachment::open(pci::Function& function) {
     const u32 command = command_of(function);
-    function.write(command_register, command & ~decodes_memory, command_size);
+    function.write(command_register, command & ~decode_memory, command_size);
     const bool is_claimed = registers_.prepare(function) &&
                             (!has_table_apart() || other_.prepare(function)) &&
                             messages_.table_in(table_bar_).end() <= table().place().size;
-    function.write(command_register, command | (is_claimed ? decodes_memory | pci::bus_master : 0),
+    function.write(command_register, command | (is_claimed ? decode_memory | pci::bus_master : 0),
                    command_size);
     return is_claimed && read(0) != absent;
 }
@@ -69,15 +68,14 @@ bool Attachment::configure(pci::Function& function, pci::Change change,
     if (power_ != 0 && change.offset == power_ + power_control) {
         change.value &= ~power_state;
     }
-    const header::Bar& bar =
-        (other_.bar().registers().contains(change.offset) ? other_ : registers_).bar();
+    const Bar& bar = (other_.bar().registers().contains(change.offset) ? other_ : registers_).bar();
     const bool moves =
-        bar.registers().contains(change.offset) && (command_of(function) & decodes_memory) != 0;
+        bar.registers().contains(change.offset) && (command_of(function) & decode_memory) != 0;
     const bool done = change.offset == command_register ? set_command(function, change, writer)
                       : moves                           ? move(function, bar, change, writer)
                               : writer.write(messages_.tamed(function, change));
     // A reset of the function takes it off the bus too.
-    if ((command_of(function) & decodes_memory) == 0) {
+    if ((command_of(function) & decode_memory) == 0) {
         release();
     }
     controller_->reconfigured();
@@ -88,9 +86,9 @@ bool Attachment::configure(pci::Function& function, pci::Change change,
 bool Attachment::set_command(pci::Function& function, pci::Change change,
                              ConfigurationWriter& writer) {
     change.value = tamed(change.value);
-    if ((change.value & decodes_memory) != 0 &&
+    if ((change.value & decode_memory) != 0 &&
         (!registers_.claim(function) || (has_table_apart() && !other_.claim(function)))) {
-        function.write(command_register, command_of(function) & ~decodes_memory, command_size);
+        function.write(command_register, command_of(function) & ~decode_memory, command_size);
         return false;
     }
     return writer.write(change);
@@ -98,11 +96,11 @@ bool Attachment::set_command(pci::Function& function, pci::Change change,
 
 // Only the function knows which bits of an address it keeps, so it is off the bus until that is
 // seen.
-bool Attachment::move(pci::Function& function, const header::Bar& bar, pci::Change change,
+bool Attachment::move(pci::Function& function, const Bar& bar, pci::Change change,
                       ConfigurationWriter& writer) {
     const pci::Change command{command_register, command_size, command_of(function)};
     const u64 before = bar.address(function);
-    function.write(command_register, command.value & ~decodes_memory, command_size);
+    function.write(command_register, command.value & ~decode_memory, command_size);
     if (writer.write(change) && set_command(function, command, writer)) {
         return true;
     }

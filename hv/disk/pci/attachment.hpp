@@ -61,7 +61,7 @@ private:
     Aperture* aperture_for(Range access);
     Use use_of(const Aperture& aperture, u64 address) const;
     bool set_command(pci::Function& function, pci::Change change, ConfigurationWriter& writer);
-    bool move(pci::Function& function, const header::Bar& bar, pci::Change change,
+    bool move(pci::Function& function, const Bar& bar, pci::Change change,
               ConfigurationWriter& writer);
 
     Disks& disks_;

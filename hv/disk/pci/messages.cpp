@@ -30,8 +30,8 @@ void set_control(pci::Function& function, u8 capability, u32 first_word) {
 } // namespace
 
 Messages::Messages(pci::Function& function)
-    : msi_(header::find(function, header::Capability::msi)),
-      msi_x_(header::find(function, header::Capability::msi_x)) {
+    : msi_(pci::find(function, pci::Capability::msi)),
+      msi_x_(pci::find(function, pci::Capability::msi_x)) {
     if (msi_ != 0) {
         msi_words_ = 3 + std::popcount(function.read(msi_) & (msi_is_wide | msi_has_masks));
         is_msi_wide_ = (function.read(msi_) & msi_is_wide) != 0;

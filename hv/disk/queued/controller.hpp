@@ -4,8 +4,6 @@
 
 #include "hv/base/address.hpp"
 
-#include <span>
-
 namespace uw::disk {
 
 // The real controller.
@@ -48,11 +46,6 @@ constexpr u32 half_of(u64 value, u32 offset) {
 constexpr void set_half(u64& value, u32 offset, u32 half) {
     const BitField field{8 * (offset & 4), 32};
     value = (value & ~field.mask()) | field.place(half);
-}
-
-template <class T>
-std::span<const u8> bytes_of(const T& object) {
-    return {reinterpret_cast<const u8*>(&object), sizeof object};
 }
 
 // Keeps the compiler from moving an access to shared memory across it. The processor does not.

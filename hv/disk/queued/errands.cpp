@@ -8,7 +8,6 @@ namespace {
 using Kind = OwnRequest::Kind;
 
 constexpr u64 patience_seconds = 31; // A disk may have to spin up.
-constexpr u64 sectors_a_page = page_size / sector_size;
 
 bool moves_data(const OwnRequest& request) {
     return request.kind == Kind::read || request.kind == Kind::write;

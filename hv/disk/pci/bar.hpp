@@ -1,35 +1,10 @@
-// What the mediators read in a function's configuration space (PCI Local Bus 3.0, chapter 6).
+// A BAR for memory (PCI Local Bus 3.0, section 6.2.5.1).
 #pragma once
 
 #include "hv/devices/pci.hpp"
 
-namespace uw::disk::header {
+namespace uw::disk {
 
-inline constexpr u32 decodes_ports = bit(0);
-inline constexpr u32 decodes_memory = bit(1);
-
-enum class Capability : u8 { power = 0x01, msi = 0x05, msi_x = 0x11, sata = 0x12 };
-
-// Its offset, or 0.
-inline u8 find(pci::Function& function, Capability wanted) {
-    constexpr u8 first_link = 0x34;
-    constexpr unsigned most = 48;
-    u8 offset = function.read(first_link) & pci::address_register;
-    for (unsigned count = 0; offset != 0 && count < most; ++count) {
-        const u32 start = function.read(offset);
-        if (static_cast<u8>(start) == static_cast<u8>(wanted)) {
-            return offset;
-        }
-        offset = start >> 8 & pci::address_register;
-    }
-    return 0;
-}
-
-inline u32 command_of(pci::Function& function) {
-    return function.read(pci::command_register) & low_bits(8 * pci::command_size);
-}
-
-// A BAR for memory.
 class Bar {
 public:
     Bar(pci::Function& function, unsigned number)
@@ -67,4 +42,4 @@ private:
     bool is_wide_;
 };
 
-} // namespace uw::disk::header
+} // namespace uw::disk
