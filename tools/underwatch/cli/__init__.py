@@ -29,11 +29,11 @@ from underwatch.cli import (
     windows,
 )
 from underwatch.cli.attach import attach
+from underwatch.cli.common import say
 from underwatch.cli.events import events
 from underwatch.cli.run import exec, run, stop
 from underwatch.cli.setup import setup
 from underwatch.errors import UnderwatchError
-from underwatch.text import printable
 from underwatch.version import __version__
 
 _SIGNALLED = 128  # a shell's status for death by a signal, less the signal's number
@@ -110,7 +110,7 @@ def _fail(message: str, status: int) -> NoReturn:
         sys.stdout.flush()
     except OSError:
         _discard_output()
-    print(f"underwatch: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    say(" ".join(message.splitlines()))
     sys.exit(status)
 
 

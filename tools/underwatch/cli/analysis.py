@@ -13,6 +13,7 @@ import typer
 from rich.cells import cell_len
 
 from underwatch.bundle import make_bundle
+from underwatch.cli.common import say
 from underwatch.cli.events import (
     LogsArgument,
     SinceOption,
@@ -92,9 +93,7 @@ def export(
             on_notice=warn,
         )
     if output != "-":
-        print(
-            f"underwatch: wrote {counted(count, 'event')} to {printable(output)}", file=sys.stderr
-        )
+        say(f"wrote {counted(count, 'event')} to {output}")
 
 
 def bundle(

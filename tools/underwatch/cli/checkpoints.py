@@ -1,12 +1,11 @@
 """`underwatch checkpoint`, `rollback`, `commit` and `diff`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from underwatch.checkpoints import Outcome
-from underwatch.cli.common import JsonOption, SocketOption, print_json
+from underwatch.cli.common import JsonOption, SocketOption, print_json, warn
 from underwatch.log.event import counted
 from underwatch.sockets import connect
 from underwatch.text import printable
@@ -52,7 +51,7 @@ def rollback(
 def commit(socket: SocketOption = None, as_json: JsonOption = False) -> None:
     """End the newest checkpoint, and keep what has changed since."""
     with connect(socket) as guest:
-        _show(guest.commit(warn=_warn), "checkpoint {} committed: {} kept", as_json)
+        _show(guest.commit(warn=warn), "checkpoint {} committed: {} kept", as_json)
 
 
 def diff(
@@ -67,7 +66,7 @@ def diff(
     with connect(socket) as guest:
         found = guest.diff(files=files, sync=sync).as_json()
     for warning in found["warnings"]:
-        _warn(warning)
+        warn(warning)
     if as_json:
         print_json(found)
         return
@@ -96,7 +95,3 @@ def _show(outcome: Outcome, text: str, as_json: bool) -> None:
 
 def _amount(pages: int, sectors: int) -> str:
     return f"{counted(pages, 'page')} and {counted(sectors, 'sector')}"
-
-
-def _warn(text: str) -> None:
-    print(f"underwatch: warning: {printable(text)}", file=sys.stderr, flush=True)

@@ -1,12 +1,14 @@
 """What the commands for a running machine share."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from underwatch.log import Notice
+from underwatch.text import printable
 
 SocketOption = Annotated[
     Path | None,
@@ -17,6 +19,10 @@ SocketOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+KernelOption = Annotated[
+    Path | None,
+    typer.Option("--kernel", metavar="FILE", help="The guest's vmlinuz, as a short cut."),
+]
 
 # Of the commands that own a link.
 ServedSocketOption = Annotated[
@@ -76,6 +82,14 @@ HeadIntervalOption = Annotated[
 
 def head_notice(head: str) -> Notice:
     return Notice("link", f"the log's head is {head}")
+
+
+def say(text: str) -> None:
+    print(f"underwatch: {printable(text)}", file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
 
 
 def print_json(value: object) -> None:

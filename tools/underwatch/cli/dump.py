@@ -1,6 +1,5 @@
 """`underwatch dump`: the guest's RAM, or one process's, in a file."""
 
-import sys
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -9,9 +8,9 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from underwatch.cli.common import JsonOption, SocketOption, print_json
+from underwatch.cli.common import JsonOption, KernelOption, SocketOption, print_json, warn
 from underwatch.cli.progress import StepDisplay
-from underwatch.cli.respond import KernelOption, PidOption, SpaceOption
+from underwatch.cli.respond import PidOption, SpaceOption
 from underwatch.errors import UnderwatchError
 from underwatch.orders.errors import LinkError
 from underwatch.sockets import connect
@@ -94,7 +93,7 @@ def dump(
                 raise
             raise _unfinished(error) from error
     for warning in result.warnings:
-        print(f"underwatch: warning: {printable(warning)}", file=sys.stderr)
+        warn(warning)
     if as_json:
         print_json(asdict(result) | {"path": str(result.path)})
         return

@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
+from underwatch.cli.common import warn
 from underwatch.log import Event, Notice, read_log
 from underwatch.log.event import NoticeHandler
-from underwatch.text import printable
 
 _MAX_WARNINGS = 20
 _WHEN = "seconds since boot, or a date such as 2026-01-31T12:00:00Z"
@@ -41,16 +41,16 @@ def warnings_shown() -> Iterator[NoticeHandler]:
     """Prints notices on standard error, but only the first ones about damage."""
     damage = 0
 
-    def warn(notice: Notice) -> None:
+    def show(notice: Notice) -> None:
         nonlocal damage
         damage += notice.kind == "damage"
         if notice.kind != "damage" or damage <= _MAX_WARNINGS:
-            print(f"underwatch: warning: {printable(notice.text)}", file=sys.stderr)
+            warn(notice.text)
 
-    yield warn
+    yield show
     if damage > _MAX_WARNINGS:
         more = damage - _MAX_WARNINGS
-        print(f"underwatch: warning: and {more:,} more about damage", file=sys.stderr)
+        warn(f"and {more:,} more about damage")
 
 
 def events(

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from underwatch.cli.common import JsonOption, SocketOption, print_json
+from underwatch.cli.common import JsonOption, KernelOption, SocketOption, print_json, say
 from underwatch.cli.events import json_line
 from underwatch.cli.live import LiveView
-from underwatch.cli.respond import KernelOption
 from underwatch.errors import UnderwatchError
 from underwatch.guest import Guest
 from underwatch.log import Event
@@ -84,7 +83,7 @@ def probe(
             descendants=descendants,
             name=name,
         )
-        print(f"underwatch: probing {parsed.place}; Ctrl-C stops", file=sys.stderr, flush=True)
+        say(f"probing {parsed.place}; Ctrl-C stops")
         shown = 0
         with suppress(KeyboardInterrupt, SystemExit):  # That is the way to end it.
             for event in events:

@@ -1,6 +1,5 @@
 """`underwatch profile`: what other tools need to know of the guest's kernel."""
 
-import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from underwatch.cli.common import JsonOption, SocketOption, print_json
+from underwatch.cli.common import JsonOption, KernelOption, SocketOption, print_json, warn
 from underwatch.cli.progress import StepDisplay
 from underwatch.sockets import connect
 from underwatch.text import printable
@@ -16,10 +15,7 @@ from underwatch.text import printable
 
 def profile(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if need be.")],
-    vmlinuz: Annotated[
-        Path | None,
-        typer.Option("--kernel", metavar="FILE", help="The guest's vmlinuz, as a short cut."),
-    ] = None,
+    vmlinuz: KernelOption = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace files that are not of this kernel.")
     ] = False,
@@ -30,7 +26,7 @@ def profile(
     with connect(socket) as guest, closing(StepDisplay(Console(stderr=True))) as display:
         written = guest.write_profile(folder, vmlinuz=vmlinuz, force=force, progress=display.show)
     for warning in written.warnings:
-        print(f"underwatch: warning: {printable(warning)}", file=sys.stderr)
+        warn(warning)
     if as_json:
         files = {kind: str(path) for kind, path in written.files.items()}
         facts = {"kernel": written.kernel, "slide": hex(written.slide), "source": "guest kernel"}

@@ -1,7 +1,6 @@
 """`underwatch ps`: the guest's live processes."""
 
 import shlex
-import sys
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
-from underwatch.cli.common import JsonOption, SocketOption, print_json
+from underwatch.cli.common import JsonOption, SocketOption, print_json, say
 from underwatch.cli.progress import StepDisplay
 from underwatch.sockets import connect
 from underwatch.text import printable
@@ -51,7 +50,7 @@ def ps(
         print_json(rows)
     else:
         print("\n".join(table(rows)), flush=True)
-        print(f"underwatch: {provenance(rows)}", file=sys.stderr)
+        say(provenance(rows))
 
 
 def first_look(guest: "Guest", names: bool | None, vmlinuz: Path | None) -> list[Row]:

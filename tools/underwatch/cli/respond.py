@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from underwatch.cli.common import JsonOption, SocketOption, print_json
+from underwatch.cli.common import JsonOption, KernelOption, SocketOption, print_json
 from underwatch.cli.progress import steps_on_terminal
 from underwatch.sockets import connect
 from underwatch.text import printable
@@ -19,10 +18,6 @@ SpaceOption = Annotated[
     int | None, typer.Option(metavar="N", help="The process in this address space of `ps`.")
 ]
 PidOption = Annotated[int | None, typer.Option(metavar="N", help="This process, hidden or not.")]
-KernelOption = Annotated[
-    Path | None,
-    typer.Option("--kernel", metavar="FILE", help="The guest's vmlinuz, as a short cut."),
-]
 TimeoutOption = Annotated[
     float, typer.Option(metavar="SECONDS", help="How long the guest may run without obeying.")
 ]
