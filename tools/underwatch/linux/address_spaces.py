@@ -76,7 +76,7 @@ class AddressSpaces:
         types = self._kernel.types
         program = TaskProgram(types)
         page, part = program.set(self._base("vmemmap_base")), program.argument
-        for digit in reversed(f"{types.size('page'):b}"):  # There is no operation that multiplies.
+        for digit in reversed(f"{types.size('page'):b}"):  # An older hypervisor cannot multiply.
             if digit == "1":
                 program.sum(page, part)
             program.sum(part, part)
