@@ -35,10 +35,14 @@ NOTABLE = {"panic", "alert", "lost", "network.restart", "rollback"}
 
 
 def work(machine, stressors, trusted=""):
+    """Lists stress-ng's failure, if any, with the kernel's last words."""
     others = f"{PROGRAMS}/spawn fork-exec 30 100; uw box run box -- touch /tmp/note; {trusted}"
     # It signals random pids, and one in the compartment would rightly raise an alert.
-    stress = f"unshare -pf --mount-proc stress-ng {stressors} --verify --quiet --temp-path /var/tmp"
-    sh(machine, f"mkdir -p /var/tmp; {stress} & {others}\nwait $! || [ $? = {NOT_STARTED} ]")
+    stress = f"unshare -pf --mount-proc stress-ng {stressors} --verify -v --temp-path /var/tmp 2>&1"
+    said = sh(machine, f"mkdir -p /var/tmp; {stress} & {others}\nwait $! && echo 0 || echo $?")
+    if int(said.splitlines()[-1]) in (0, NOT_STARTED):
+        return []
+    return [said + sh(machine, "dmesg | tail")]
 
 
 def reuse_free_memory(machine):
@@ -62,12 +66,13 @@ def holdings(machine, services):
 
 
 def one_round(machine, stressors, trusted):
-    work(machine, stressors, trusted)
+    failures = work(machine, stressors, trusted)
     machine.checkpoint()
-    work(machine, stressors)  # There is no network until the commit.
+    failures += work(machine, stressors)  # There is no network until the commit.
     machine.rollback()
-    work(machine, stressors)
+    failures += work(machine, stressors)
     rig.commit(machine)
+    return failures
 
 
 @pytest.mark.timeout(60 * MINUTES + 1200)
@@ -84,11 +89,12 @@ def test_a_soak_leaks_nothing(emulator, tmp_path):
             sh(machine, "dmesg -n 5; uw box create box; uw box run box -- true")
             start = catch_up(machine)  # `integrity` has reported the modules that this loads.
             rig.clear_console(machine)
-            end, seen = time.monotonic() + 60 * MINUTES, []
+            end, seen, failures = time.monotonic() + 60 * MINUTES, [], []
             for stressors in itertools.cycle(STRESSORS):
-                one_round(machine, f"{stressors} --timeout {SECONDS[emulator]}", trusted)
+                failed = one_round(machine, f"{stressors} --timeout {SECONDS[emulator]}", trusted)
+                failures += failed
                 seen.append(holdings(machine, services))
-                print(len(seen), seen[-1], flush=True)
+                print(len(seen), seen[-1], *failed, flush=True)
                 if time.monotonic() > end:
                     break
             catch_up(machine)
@@ -105,3 +111,4 @@ def test_a_soak_leaks_nothing(emulator, tmp_path):
     assert len(seen) > 2 * len(STRESSORS)
     for name in seen[0]:
         assert min(each[name] for each in late) <= max(each[name] for each in early), name
+    assert failures == []
