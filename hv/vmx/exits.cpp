@@ -40,7 +40,11 @@ Exit VmxVcpu::run() {
         return on_cancelled_entry();
     }
     answers_until_ = activity_ == Activity::running && !stepping_ ? deadline_ : 0;
+    const bool is_shadowed = single_step_ && shadow_traced_step();
     resume_guest(&registers_, this);
+    if (is_shadowed) [[unlikely]] {
+        unshadow_traced_step();
+    }
     return decode(static_cast<Reason>(exit_info::reason.read()));
 }
 

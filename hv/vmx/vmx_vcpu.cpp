@@ -92,18 +92,47 @@ void VmxVcpu::leave_view() {
     update_stepping();
 }
 
-// The shadow of an STI holds interrupts off. An entry fails if it is set along with an injected
-// event, and wants more when the guest is single-stepping too (Intel SDM volume 3, 28.3.1.5).
+// The shadow of an STI holds interrupts off, unless the guest is single-stepping too.
 void VmxVcpu::step_once() {
-    using namespace x86::rflags;
-    if ((rflags() & (interrupts | trap)) == interrupts &&
-        (guest::blocking.read() & blocking::shadow) == 0 &&
-        (control::entry_event.read() & event::valid) == 0 &&
-        guest::activity.read() == ActivityState::active) {
+    if ((rflags() & x86::rflags::trap) == 0 && needs_shadow()) {
         guest::blocking.set_bits(blocking::by_sti);
     }
     single_step_ = true;
     update_stepping();
+}
+
+// An entry fails if a shadow is set along with an injected event (Intel SDM volume 3, 28.3.1.5).
+bool VmxVcpu::needs_shadow() const {
+    return (rflags() & x86::rflags::interrupts) != 0 &&
+           (guest::blocking.read() & blocking::shadow) == 0 &&
+           (control::entry_event.read() & event::valid) == 0 &&
+           guest::activity.read() == ActivityState::active;
+}
+
+// With the guest's trap flag, a shadow must come with a pending trap, and only that of a MOV SS
+// keeps the trap until the instruction is done. It would also hide an instruction breakpoint.
+[[gnu::noinline]] bool VmxVcpu::shadow_traced_step() {
+    const bool may_break =
+        (rflags() & x86::rflags::resume) == 0 && (guest::dr7.read() & x86::dr7::all_enables) != 0;
+    if ((rflags() & x86::rflags::trap) == 0 || !needs_shadow() || may_break || privilege() != 3 ||
+        guest::pending_debug.read() != 0 ||
+        (guest::debug_control.read() & x86::debug_control::step_on_branches) != 0) {
+        return false;
+    }
+    guest::blocking.set_bits(blocking::by_mov_ss);
+    guest::pending_debug.write(x86::dr6::single_step);
+    return true;
+}
+
+// No trap is due if the instruction has not run, or if it entered the kernel and lost the flag.
+[[gnu::noinline]] void VmxVcpu::unshadow_traced_step() {
+    const bool has_run = static_cast<Reason>(exit_info::reason.read()) == Reason::monitor_trap;
+    if (!has_run) {
+        guest::blocking.clear_bits(blocking::by_mov_ss);
+    }
+    if (!has_run || (privilege() != 3 && (rflags() & x86::rflags::trap) == 0)) {
+        guest::pending_debug.clear_bits(x86::dr6::single_step);
+    }
 }
 
 void VmxVcpu::end_single_step() {

@@ -111,6 +111,9 @@ private:
     void finish_unusual_instruction(u64 next);
 
     void update_stepping();
+    bool needs_shadow() const;
+    bool shadow_traced_step();
+    void unshadow_traced_step();
     void set_activity(Activity activity);
     static bool in_64_bit_mode();
 

@@ -7,6 +7,7 @@
 //                        a COUNT             writes their first byte, on all CPUs at once
 //                        f                   has the kernel mark the pages as clean and unused
 //                        k                   runs `awkward`, and prints its places
+//                        s ROUNDS            runs `traced`, and prints its traps and places
 //                        t                   debugs a child that runs `trapping`
 #include "tests/programs/guest.h"
 
@@ -21,7 +22,7 @@
 #include <sys/syscall.h>
 #include <sys/user.h>
 
-enum { MAX_CPUS = 8, PAGE = 4096, MAX_LINE = 32, AWKWARD = 4 };
+enum { MAX_CPUS = 8, PAGE = 4096, MAX_LINE = 32, AWKWARD = 4, TRACED = 3 };
 enum { DEBUG_CONTROL = 7, ENABLE_FIRST_TWO = 0x5, SECOND_CLD = 4 };
 
 static const uint64_t MARK = 0x1122334455667788;
@@ -139,6 +140,30 @@ static void run_awkward(void) {
     puts("");
 }
 
+// A loop that runs with the trap flag set. In Bochs, a SYSCALL there would make Linux warn.
+void traced(size_t rounds);
+extern const uintptr_t traced_places[TRACED];
+__asm__(".pushsection .text; traced: pushf; orb $1, 1(%rsp); popf\n"
+        "1: mov $20, %eax\n" // getpid
+        "2: int $0x80\n"
+        "3: int3\n"
+        "dec %rdi; jnz 1b; pushf; andb $~1, 1(%rsp); popf; ret\n"
+        ".section .rodata; traced_places: .quad 1b, 2b, 3b; .popsection");
+
+static atomic_long traps;
+
+static void count_trap(int signal_number) {
+    (void)signal_number;
+    ++traps;
+}
+
+static void run_traced(size_t rounds) {
+    traps = 0;
+    REQUIRE(sigaction(SIGTRAP, &(struct sigaction){.sa_handler = count_trap}, NULL) == 0);
+    traced(rounds);
+    printf("%ld %lu %lu %lu\n", traps, traced_places[0], traced_places[1], traced_places[2]);
+}
+
 static void serve(void) {
     const size_t size = 2 * (size_t)PAGE;
     void* mapped =
@@ -153,6 +178,8 @@ static void serve(void) {
         volatile uint8_t* byte = pages + value % size;
         if (line[0] == 't') {
             trace_a_child();
+        } else if (line[0] == 's') {
+            run_traced(value);
         } else if (line[0] == 'k') {
             run_awkward();
         } else if (line[0] == 'a') {

@@ -150,6 +150,16 @@ def test_the_guests_own_int3_steps_and_debug_registers_work_under_ours(target, d
     assert job.result() == alone
 
 
+def test_no_interrupt_repeats_a_hit_in_a_process_that_is_single_stepping(target, debugger):
+    rounds = 2000  # Enough for several of the timer's interrupts to fall amid a hit.
+    alone = target.ask(f"s {rounds}").result(PATIENCE)
+    traps, *places = map(int, alone.split())
+    assert traps > 4 * rounds
+    counters = [debugger.breakpoint(place, pause=False, pid=target.pid) for place in places]
+    assert target.ask(f"s {rounds}").result(PATIENCE) == alone
+    assert [counter.hits for counter in counters] == [rounds] * len(places)
+
+
 def test_a_breakpoint_is_hit_for_each_attempt_and_round_of_its_instruction(target, debugger):
     places = map(int, target.ask("k").result(PATIENCE).split())
     counters = [debugger.breakpoint(place, pause=False, pid=target.pid) for place in places]
