@@ -23,7 +23,8 @@ STRESSORS = [
     "--vm 1 --vm-bytes 24M --mmap 1 --mmap-bytes 8M",
     "--hdd 1 --hdd-bytes 8M --dentry 1",
     "--switch 1 --pipe 1 --futex 1",
-    "--pthread 1 --pthread-max 50 --signal 1 --timer 1 --timer-freq 2000",
+    # Threads by `sem`: `pthread` of 0.15.06 may leave one unjoined as time runs out, and crash.
+    "--sem 1 --sem-procs 16 --signal 1 --timer 1 --timer-freq 2000",
     "--sock 1 --udp 1 --epoll 1",
     "--iomix 1 --iomix-bytes 4M --fault 1",
 ]
