@@ -42,22 +42,22 @@ STATIC VOID Note(IN CONST CHAR8* Topic, IN CONST CHAR8* Finding) {
 STATIC VOID ListDescribedPorts(VOID) {
     PORT Port;
     if (FindSpcrPort(&Port) == NULL) {
-        Note("port", Refuse("spcr is %a", NameUart(&Port.Uart)));
+        Note("port", Phrase("spcr is %a", NameUart(&Port.Uart)));
     }
     if (FindDbg2Port(&Port) == NULL) {
-        Note("port", Refuse("dbg2 is %a", NameUart(&Port.Uart)));
+        Note("port", Phrase("dbg2 is %a", NameUart(&Port.Uart)));
     }
     UINT32 Cards[MOST_CARDS_LISTED];
     CONST UINTN Count = ListCards(Cards, ARRAY_SIZE(Cards));
     for (UINTN Index = 0; Index < Count; Index++) {
-        Note("port", Refuse("%a is a serial card", NameCard(Cards[Index])));
+        Note("port", Phrase("%a is a serial card", NameCard(Cards[Index])));
     }
 }
 
 /// The image can judge the rest only on a CPU that is fit.
 STATIC VOID CheckHardware(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings) {
     REFUSAL Refusal = SurveyCpus(Image, &mInfo);
-    Judge("CPUs", Refusal, Refuse("%u, with all that it takes", mInfo.cpus));
+    Judge("CPUs", Refusal, Phrase("%u, with all that it takes", mInfo.cpus));
     if (Refusal != NULL) {
         return;
     }
@@ -74,13 +74,13 @@ STATIC VOID CheckHardware(IN CONST IMAGE* Image, IN CONST SETTINGS* Settings) {
     CloseImage(&Trial);
     FreeAnnexes(&mInfo);
     Judge("memory", Refusal,
-          Refuse("it would take %lu MiB", ALIGN_VALUE(Size, SIZE_1MB) / SIZE_1MB));
+          Phrase("it would take %lu MiB", ALIGN_VALUE(Size, SIZE_1MB) / SIZE_1MB));
 }
 
 STATIC VOID CheckNextLoader(IN OUT SETTINGS* Settings) {
     EFI_HANDLE Next = NULL;
     CONST REFUSAL Refusal = LoadNextLoader(Settings, &Next);
-    Judge("next loader", Refusal, Refuse("%s", Settings->Next));
+    Judge("next loader", Refusal, Phrase("%s", Settings->Next));
     if (Refusal == NULL) {
         gBS->UnloadImage(Next);
     }
@@ -123,7 +123,7 @@ EFI_STATUS CheckMachine(IN CONST IMAGE* Image, IN OUT SETTINGS* Settings, IN REF
     Judge("settings", BadSettings, HasSealedSettings() ? "sealed in the image" : "from the file");
     if (!Settings->LinkIsEthernet) {
         Judge("port", NoLink,
-              Refuse("%a at %u baud, of at most %u", NameUart(&Port.Uart), Settings->Baud,
+              Phrase("%a at %u baud, of at most %u", NameUart(&Port.Uart), Settings->Baud,
                      Port.Clock / CLOCKS_PER_BIT));
     }
     if (Settings->HasNetwork) {

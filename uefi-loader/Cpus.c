@@ -6,6 +6,7 @@
 #include "Loader.h"
 
 #include <Protocol/MpService.h>
+#include <Register/Intel/Cpuid.h>
 
 #define TIMEOUT_MICROSECONDS 30000000
 
@@ -17,6 +18,12 @@ typedef struct {
 
 STATIC EFI_MP_SERVICES_PROTOCOL* mServices;
 STATIC UINT32 mCount;
+
+BOOLEAN HasRdrand(VOID) {
+    CPUID_VERSION_INFO_ECX Features = {.Uint32 = 0};
+    AsmCpuid(CPUID_VERSION_INFO, NULL, NULL, &Features.Uint32, NULL);
+    return Features.Bits.RDRAND;
+}
 
 REFUSAL CountCpus(OUT UINT32* Count) {
     UINTN Present = 0;

@@ -5,7 +5,7 @@
 
 CONST CHAR8* NameUart(IN CONST UwUart* Uart) {
     CONST CHAR8* Space = Uart->stride == sizeof(UINT32) ? "mmio32:" : "mmio:";
-    return Refuse("%a0x%lx", Uart->in_memory ? Space : "", Uart->address);
+    return Phrase("%a0x%lx", Uart->in_memory ? Space : "", Uart->address);
 }
 
 STATIC REFUSAL FindOnlyCard(OUT UINT32* Function) {

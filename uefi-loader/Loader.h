@@ -18,12 +18,15 @@
 /// Why a step failed: one line with the cause and the remedy. NULL for success.
 typedef CONST CHAR8* REFUSAL;
 
+#define NO_MEMORY "the firmware has no memory left: add memory"
+
 //
 // Messages.c
 //
 
-/// Formats a refusal, as PrintLib does. It outlasts the next 15 calls.
-REFUSAL EFIAPI Refuse(IN CONST CHAR8* Format, ...);
+/// Formats text, as PrintLib does. A phrase outlasts the next 15.
+CONST CHAR8* EFIAPI Phrase(IN CONST CHAR8* Format, ...);
+#define Refuse(...) ((REFUSAL)Phrase(__VA_ARGS__))
 
 /// Writes a line on the screen, and on the port if UartOpen has succeeded.
 VOID EFIAPI Say(IN CONST CHAR8* Format, ...);
@@ -40,7 +43,7 @@ typedef struct {
 /// Finds the port, tests it and programs it.
 REFUSAL OpenLink(IN CONST SETTINGS* Settings, OUT PORT* Port);
 
-/// Its address, as `port` would take it. It lasts as a refusal does.
+/// Its address, as `port` would take it. It is a phrase.
 CONST CHAR8* NameUart(IN CONST UwUart* Uart);
 
 REFUSAL FindSpcrPort(OUT PORT* Port);
@@ -49,7 +52,7 @@ REFUSAL FindDbg2Port(OUT PORT* Port);
 /// Lists the PCI functions that say that they are serial ports, and returns how many.
 UINTN ListCards(OUT UINT32* Functions, IN UINTN Most);
 
-/// As `port` would take it. It lasts as a refusal does.
+/// As `port` would take it. It is a phrase.
 CONST CHAR8* NameCard(IN UINT32 Function);
 
 /// Ports count from 1.
@@ -102,11 +105,8 @@ EFI_LOADED_IMAGE_PROTOCOL* LoadedImageOf(IN EFI_HANDLE Handle);
 /// For `next = auto`, it puts the path that it chose into the settings.
 REFUSAL LoadNextLoader(IN OUT SETTINGS* Settings, OUT EFI_HANDLE* Next);
 
-/// Firmware that boots fast has started only the disk that it boots from. Starting all takes time.
-VOID ConnectEverything(VOID);
-
 //
-// Disks.c, which also has what Journal.h asks for.
+// Disks.c. With Sectors.c it also has what Journal.h asks for.
 //
 
 #define MAX_NAMESAKES 8
@@ -119,6 +119,13 @@ UINT64 CountSectors(IN DEVICE Device);
 
 /// FALSE if it is not on an IDE, AHCI or NVMe disk.
 BOOLEAN LocatePartition(IN DEVICE Device, OUT UwPartition* Partition);
+
+//
+// Drivers.c
+//
+
+/// Firmware that boots fast has started only the disk that it boots from. Starting all takes time.
+VOID ConnectEverything(VOID);
 
 /// Has the firmware forget what it has read of these disks, some of which may be NULL. Their
 /// partitions get new handles. FALSE if it would not, or if the loader's own volume is then gone.
@@ -204,6 +211,7 @@ VOID TakeNetworkCard(IN CONST UwNetwork* Network);
 
 typedef UwRefusal(UW_CALL* CPU_STEP)(VOID);
 
+BOOLEAN HasRdrand(VOID);
 REFUSAL CountCpus(OUT UINT32* Count);
 
 /// Runs a step on each CPU in turn, this one last, until one refuses. `Done` counts the successes.

@@ -100,7 +100,7 @@ STATIC VOID Halt(VOID) {
 EFI_STATUS EFIAPI UefiMain(IN EFI_HANDLE ImageHandle, IN EFI_SYSTEM_TABLE* SystemTable) {
     EFI_HANDLE Next = NULL;
     IMAGE Image;
-    REFUSAL Refusal = "the firmware has no memory left: add memory";
+    REFUSAL Refusal = NO_MEMORY;
     if (!EFI_ERROR(OpenImage(EfiLoaderCode, 0, &Image))) {
         Refusal = ReadSettings(&Image, &mSettings, mInfo.settings_hash);
         if (mSettings.Check || IsCheckInOptions()) {

@@ -35,7 +35,7 @@ STATIC REFUSAL ReadMap(OUT MAP* Map) {
 
     Map->Entries = AllocatePool(Map->Size);
     if (Map->Entries == NULL) {
-        return "the firmware has no memory left: add memory";
+        return NO_MEMORY;
     }
     CONST EFI_STATUS Status =
         gBS->GetMemoryMap(&Map->Size, (VOID*)Map->Entries, &Key, &Map->Stride, &Version);

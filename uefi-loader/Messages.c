@@ -7,17 +7,17 @@
 #include <Library/UefiLib.h>
 
 #define MAX_LINE 300
-#define KEPT_REFUSALS 16
+#define KEPT_PHRASES 16
 
-REFUSAL EFIAPI Refuse(IN CONST CHAR8* Format, ...) {
-    STATIC CHAR8 Refusals[KEPT_REFUSALS][MAX_LINE];
+CONST CHAR8* EFIAPI Phrase(IN CONST CHAR8* Format, ...) {
+    STATIC CHAR8 Phrases[KEPT_PHRASES][MAX_LINE];
     STATIC UINTN Count;
-    CHAR8* Refusal = Refusals[Count++ % KEPT_REFUSALS];
+    CHAR8* Text = Phrases[Count++ % KEPT_PHRASES];
     VA_LIST Arguments;
     VA_START(Arguments, Format);
-    AsciiVSPrint(Refusal, MAX_LINE, Format, Arguments);
+    AsciiVSPrint(Text, MAX_LINE, Format, Arguments);
     VA_END(Arguments);
-    return Refusal;
+    return Text;
 }
 
 VOID EFIAPI Say(IN CONST CHAR8* Format, ...) {

@@ -19,7 +19,7 @@ STATIC BOOLEAN HasDriver(IN CONST CARD* Card) {
            ScanMem16(mModels, sizeof mModels, Card->Header.DeviceId) != NULL;
 }
 
-STATIC REFUSAL FindCard(IN CONST SETTINGS* Settings, IN OUT UwNetwork* Network) {
+STATIC REFUSAL ChooseCard(IN CONST SETTINGS* Settings, IN OUT UwNetwork* Network) {
     CARD Card;
     for (UINTN Position = 0; NextCard(&Position, &Card);) {
         if (!HasDriver(&Card) ||
@@ -56,18 +56,15 @@ STATIC REFUSAL FetchKey(OUT UINT8* Key) {
 }
 
 REFUSAL DescribeNetwork(IN CONST SETTINGS* Settings, OUT UwNetwork* Network) {
-    enum { FEATURES_LEAF = 1, HAS_RDRAND = BIT30 };
     if (!Settings->HasNetwork) {
         return NULL;
     }
-    UINT32 Features = 0;
-    AsmCpuid(FEATURES_LEAF, NULL, NULL, &Features, NULL);
-    if ((Features & HAS_RDRAND) == 0) {
+    if (!HasRdrand()) {
         return "the network needs random numbers, and this CPU lacks RDRAND: set `network` to none";
     }
     *Network = Settings->Network;
     Network->link_port = Settings->LinkIsEthernet ? Network->link_port : 0;
-    CONST REFUSAL Refusal = FindCard(Settings, Network);
+    CONST REFUSAL Refusal = ChooseCard(Settings, Network);
     return Refusal == NULL && Settings->LinkIsEthernet && Settings->KeyKind == KeyInFirmware
                ? FetchKey(Network->key)
                : Refusal;
@@ -76,12 +73,9 @@ REFUSAL DescribeNetwork(IN CONST SETTINGS* Settings, OUT UwNetwork* Network) {
 // The firmware also opens the bridges on the way.
 VOID TakeNetworkCard(IN CONST UwNetwork* Network) {
     CARD Card;
-    for (UINTN Position = 0; Network->registers.size != 0 && NextCard(&Position, &Card);) {
-        if (Card.Function == Network->function) {
-            gBS->DisconnectController(Card.Handle, NULL, NULL);
-            Card.Pci->Attributes(Card.Pci, EfiPciIoAttributeOperationEnable,
-                                 EFI_PCI_IO_ATTRIBUTE_MEMORY | EFI_PCI_IO_ATTRIBUTE_BUS_MASTER,
-                                 NULL);
-        }
+    if (Network->registers.size != 0 && FindCard(Network->function, &Card)) {
+        gBS->DisconnectController(Card.Handle, NULL, NULL);
+        Card.Pci->Attributes(Card.Pci, EfiPciIoAttributeOperationEnable,
+                             EFI_PCI_IO_ATTRIBUTE_MEMORY | EFI_PCI_IO_ATTRIBUTE_BUS_MASTER, NULL);
     }
 }

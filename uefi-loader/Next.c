@@ -19,17 +19,6 @@ typedef struct {
     UINTN OptionsSize;
 } CHOICE;
 
-VOID ConnectEverything(VOID) {
-    EFI_HANDLE* Handles = NULL;
-    UINTN Count = 0;
-    if (!EFI_ERROR(gBS->LocateHandleBuffer(AllHandles, NULL, NULL, &Count, &Handles))) {
-        for (UINTN Index = 0; Index < Count; Index++) {
-            gBS->ConnectController(Handles[Index], NULL, NULL, TRUE);
-        }
-        FreePool(Handles);
-    }
-}
-
 STATIC BOOLEAN EndsWith(IN CONST CHAR16* Path, IN CONST CHAR16* End) {
     if (StrLen(Path) < StrLen(End)) {
         return FALSE;
@@ -156,7 +145,7 @@ STATIC REFUSAL Choose(IN OUT SETTINGS* Settings, OUT CHOICE* Choice) {
                    : "no boot entry and no other disk has a loader: name one in `next`";
     }
     if (Settings->Next[0] == L'\0') {
-        return "`next` is missing: name the operating system's loader";
+        return NEXT_IS_MISSING;
     }
     switch (Settings->NextVolume) {
     case VolumeOwn:

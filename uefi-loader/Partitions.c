@@ -72,7 +72,7 @@ REFUSAL FinishCommit(IN CONST GUID* Scratch, OUT BOOLEAN* Finished) {
     }
     JOURNAL Journal = {.Buffers = AllocatePages(BUFFER_PAGES)};
     if (Journal.Buffers == NULL) {
-        return "the firmware has no memory left: add memory";
+        return NO_MEMORY;
     }
     REFUSAL Refusal = NULL;
     for (UINTN Index = 0; Index < Count && Refusal == NULL; Index++) {
@@ -134,7 +134,7 @@ STATIC CONST CHAR8* TakeScratch(IN CONST SETTINGS* Settings, OUT UwPartition* Pa
     }
     Journal.Buffers = AllocatePages(BUFFER_PAGES);
     if (Journal.Buffers == NULL) {
-        return "cannot be read, as the firmware has no memory left: add memory";
+        return "cannot be read, as " NO_MEMORY;
     }
     CONST SCRATCH_STATE State = InspectScratch(&Journal);
     Problem = State == ScratchBlank && !Settings->Check && !WriteEmptyHeader(&Journal)

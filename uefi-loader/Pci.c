@@ -2,6 +2,22 @@
 
 #include <IndustryStandard/Acpi.h>
 
+BOOLEAN OpenCard(IN EFI_HANDLE Handle, OUT CARD* Card) {
+    UINTN Segment = 0;
+    UINTN Bus = 0;
+    UINTN Device = 0;
+    UINTN Function = 0;
+    if (EFI_ERROR(gBS->HandleProtocol(Handle, &gEfiPciIoProtocolGuid, (VOID**)&Card->Pci)) ||
+        EFI_ERROR(Card->Pci->GetLocation(Card->Pci, &Segment, &Bus, &Device, &Function)) ||
+        Segment != 0) {
+        return FALSE;
+    }
+    Card->Handle = Handle;
+    Card->Function = PCI_FUNCTION(Bus, Device, Function);
+    return !EFI_ERROR(Card->Pci->Pci.Read(Card->Pci, EfiPciIoWidthUint32, 0,
+                                          sizeof Card->Header / sizeof(UINT32), &Card->Header));
+}
+
 BOOLEAN NextCard(IN OUT UINTN* Position, OUT CARD* Card) {
     EFI_HANDLE* Handles = NULL;
     UINTN Count = 0;
@@ -11,21 +27,29 @@ BOOLEAN NextCard(IN OUT UINTN* Position, OUT CARD* Card) {
     }
     BOOLEAN Found = FALSE;
     while (!Found && *Position < Count) {
-        UINTN Segment = 0;
-        UINTN Bus = 0;
-        UINTN Device = 0;
-        UINTN Function = 0;
-        Card->Handle = Handles[(*Position)++];
-        gBS->HandleProtocol(Card->Handle, &gEfiPciIoProtocolGuid, (VOID**)&Card->Pci);
-        Found =
-            !EFI_ERROR(Card->Pci->GetLocation(Card->Pci, &Segment, &Bus, &Device, &Function)) &&
-            Segment == 0 &&
-            !EFI_ERROR(Card->Pci->Pci.Read(Card->Pci, EfiPciIoWidthUint32, 0,
-                                           sizeof Card->Header / sizeof(UINT32), &Card->Header));
-        Card->Function = PCI_FUNCTION(Bus, Device, Function);
+        Found = OpenCard(Handles[(*Position)++], Card);
     }
     FreePool(Handles);
     return Found;
+}
+
+BOOLEAN FindCard(IN UINT32 Function, OUT CARD* Card) {
+    for (UINTN Position = 0; NextCard(&Position, Card);) {
+        if (Card->Function == Function) {
+            return TRUE;
+        }
+    }
+    return FALSE;
+}
+
+UINT16 ClassOf(IN CONST CARD* Card) {
+    return ReadUnaligned16((CONST UINT16*)&Card->Header.ClassCode[1]);
+}
+
+CONST CHAR8* NameFunction(IN UINT32 Function) {
+    return Phrase("%02x:%02x.%x", Function >> BUS_SHIFT & PCI_MAX_BUS,
+                  Function >> DEVICE_SHIFT & PCI_MAX_DEVICE,
+                  Function >> FUNCTION_SHIFT & PCI_MAX_FUNC);
 }
 
 BAR BarOf(IN CONST CARD* Card, IN UINT8 Index) {

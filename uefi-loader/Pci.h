@@ -21,7 +21,17 @@ typedef struct {
     BOOLEAN InMemory;
 } BAR;
 
+/// FALSE unless the function is in the first PCI segment, the one that the hypervisor can reach.
+BOOLEAN OpenCard(IN EFI_HANDLE Handle, OUT CARD* Card);
+BOOLEAN FindCard(IN UINT32 Function, OUT CARD* Card);
+
 /// Steps through the functions of the first PCI segment. Position starts at 0.
 BOOLEAN NextCard(IN OUT UINTN* Position, OUT CARD* Card);
+
+/// The class and the subclass.
+UINT16 ClassOf(IN CONST CARD* Card);
+
+/// As lspci prints it. It is a phrase.
+CONST CHAR8* NameFunction(IN UINT32 Function);
 
 BAR BarOf(IN CONST CARD* Card, IN UINT8 Index);

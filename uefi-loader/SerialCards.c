@@ -44,8 +44,7 @@ UINTN ListCards(OUT UINT32* Functions, IN UINTN Most) {
 }
 
 CONST CHAR8* NameCard(IN UINT32 Function) {
-    return Refuse("pci:%02x:%02x.%x", BitFieldRead32(Function, 16, 23),
-                  BitFieldRead32(Function, 11, 15), BitFieldRead32(Function, 8, 10));
+    return Phrase("pci:%a", NameFunction(Function));
 }
 
 /// Counts ports through the BARs, since some cards have one for all and some have one for each.
@@ -71,21 +70,19 @@ STATIC BOOLEAN TryLayout(IN CONST CARD* Card, IN CONST LAYOUT* Layout, IN UINT64
 
 REFUSAL FindCardPort(IN UINT32 Function, IN UINT32 Number, OUT UwUart* Uart) {
     CARD Card;
-    for (UINTN Position = 0; NextCard(&Position, &Card);) {
-        if (Card.Function != Function || !IsSerial(&Card)) {
-            continue; // Looking for a UART in another device would upset it.
-        }
-        for (CONST LAYOUT* Layout = mLayouts; Layout < mLayouts + ARRAY_SIZE(mLayouts); Layout++) {
-            if ((Layout->Vendor == 0 || Layout->Vendor == Card.Header.VendorId) &&
-                TryLayout(&Card, Layout, Number - 1, Uart)) {
-                return NULL;
-            }
-        }
-        return Refuse("port %u of the card %a was not found: correct `card_port`, or give its "
-                      "address in `port`",
-                      Number, NameCard(Function));
+    if (!FindCard(Function, &Card) || !IsSerial(&Card)) { // A search would upset another device.
+        return Refuse("%a is no serial card: set `port` to one that `lspci` lists",
+                      NameCard(Function));
     }
-    return Refuse("%a is no serial card: set `port` to one that `lspci` lists", NameCard(Function));
+    for (CONST LAYOUT* Layout = mLayouts; Layout < mLayouts + ARRAY_SIZE(mLayouts); Layout++) {
+        if ((Layout->Vendor == 0 || Layout->Vendor == Card.Header.VendorId) &&
+            TryLayout(&Card, Layout, Number - 1, Uart)) {
+            return NULL;
+        }
+    }
+    return Refuse("port %u of the card %a was not found: correct `card_port`, or give its "
+                  "address in `port`",
+                  Number, NameCard(Function));
 }
 
 VOID FindCardOf(IN OUT UwUart* Uart) {

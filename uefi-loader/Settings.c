@@ -103,7 +103,7 @@ BOOLEAN ParseSettings(IN CONST VOID* Data, IN UINTN Size, IN CONST CHAR8* CONST*
         *Error = BadSpeed;
     }
     if (Settings->Next[0] == '\0' && !Settings->FindNext && Error->Problem == NULL) {
-        Error->Problem = "`next` is missing: name the operating system's loader";
+        Error->Problem = NEXT_IS_MISSING;
     }
     Error->Problem = Error->Problem != NULL ? Error->Problem : CheckNetworkSettings(Settings);
     return Error->Problem == NULL;

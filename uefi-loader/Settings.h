@@ -11,12 +11,16 @@
 #define MAX_OPTIONS_LENGTH 2047
 #define MAX_SERVICES 32
 #define MIN_POOL_MIB 4
+#define NEXT_IS_MISSING "`next` is missing: name the operating system's loader"
 
 #define STANDARD_CLOCK 1843200
 #define CLOCKS_PER_BIT 16
 #define UART_REGISTERS 8
+
+/// A PCI function's address.
+enum { BUS_SHIFT = 16, DEVICE_SHIFT = 11, FUNCTION_SHIFT = 8 };
 #define PCI_FUNCTION(Bus, Device, Function)                                                        \
-    ((UINT32)((Bus) << 16 | (Device) << 11 | (Function) << 8))
+    ((UINT32)((Bus) << BUS_SHIFT | (Device) << DEVICE_SHIFT | (Function) << FUNCTION_SHIFT))
 
 // NOLINTBEGIN(modernize-use-using): this is C, though the tests read it as C++.
 

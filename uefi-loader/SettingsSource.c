@@ -33,7 +33,7 @@ STATIC REFUSAL Fetch(OUT VOID** Data, OUT UINTN* Size) {
         CONST UINTN Sealed = MIN(mSealed.Size, sizeof mSealed.Text);
         *Data = AllocateCopyPool(Sealed, (CONST VOID*)mSealed.Text);
         *Size = *Data != NULL ? Sealed : 0;
-        return *Data != NULL ? NULL : "the firmware has no memory left: add memory";
+        return *Data != NULL ? NULL : NO_MEMORY;
     }
     if (IsSecureBootOn()) { // Whoever could write the file could give the cable all of memory.
         return "Secure Boot is on, but the signature covers no settings: sign with "

@@ -5,13 +5,9 @@
 
 /// It need only differ from other boots; it is no secret.
 STATIC UINT64 MakeBootId(IN CONST IMAGE* Image, IN CONST UwBootInfo* Info) {
-    enum { FEATURES_LEAF = 1, HAS_RDRAND = BIT30 };
-    UINT32 Features = 0;
-    AsmCpuid(FEATURES_LEAF, NULL, NULL, &Features, NULL);
-
     UINT64 Seeds[4] = {AsmReadTsc(), Info->unix_time,
                        ReadUnaligned64((CONST UINT64*)Info->settings_hash)};
-    if ((Features & HAS_RDRAND) != 0) {
+    if (HasRdrand()) {
         AsmRdRand64(&Seeds[3]);
     }
     UINT64 Digest[UW_SHA256_SIZE / sizeof(UINT64)];
