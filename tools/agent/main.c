@@ -6,6 +6,7 @@
 #include "fatal.h"
 #include "jobs.h"
 #include "pace.h"
+#include "root.h"
 #include "system.h"
 #include "wire.h"
 
@@ -82,7 +83,7 @@ int main(int argc, char** argv) {
         return EXIT_FAILURE;
     }
     if (argc > 0 && strcmp(argv[0], "/init") == 0) {
-        system_enter_root();
+        root_enter();
     }
     system_prepare();
 

@@ -42,3 +42,7 @@ struct Options parse_options(int count, char** words) {
     }
     return options;
 }
+
+bool is_help(const char* word) {
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}

@@ -1,4 +1,4 @@
-// The options of `uw report`.
+// The options of `uw report`, and the one that every command has.
 #pragma once
 
 #include <stdbool.h>
@@ -11,3 +11,5 @@ struct Options {
 
 // Exits if they are wrong.
 struct Options parse_options(int count, char** words);
+
+bool is_help(const char* word);

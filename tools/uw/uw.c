@@ -2,6 +2,7 @@
 // compartments.
 #include "tools/uw/commands.h"
 #include "tools/uw/errors.h"
+#include "tools/uw/options.h"
 
 #include <stdbool.h>
 #include <string.h>
@@ -16,7 +17,7 @@ static const char usage[] =
     "       uw box ...            run programs in compartments: see uw box --help\n";
 
 static bool asks_for_help(int count, char** words) {
-    return count == 1 && (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0);
+    return count == 1 && is_help(words[0]);
 }
 
 int main(int argc, char** argv) {

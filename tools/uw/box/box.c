@@ -8,6 +8,7 @@
 #include "tools/uw/box/view.h"
 #include "tools/uw/commands.h"
 #include "tools/uw/errors.h"
+#include "tools/uw/options.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -239,7 +240,7 @@ static void need_to_be_root_outside(void) {
 
 int box_command(int count, char** words) {
     for (int i = 0; i < count && i < 2; ++i) {
-        if (strcmp(words[i], "--help") == 0 || strcmp(words[i], "-h") == 0) {
+        if (is_help(words[i])) {
             fputs(usage, stdout);
             return 0;
         }

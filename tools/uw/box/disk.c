@@ -1,6 +1,7 @@
 #include "tools/uw/box/disk.h"
 
 #include "tools/uw/box/layers.h"
+#include "tools/uw/box/system.h"
 #include "tools/uw/box/tree.h"
 
 #include <errno.h>

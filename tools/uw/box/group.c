@@ -1,6 +1,7 @@
 #include "tools/uw/box/group.h"
 
 #include "tools/uw/box/paths.h"
+#include "tools/uw/box/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +20,7 @@
 #define GROUPS "/sys/fs/cgroup"
 #define OURS GROUPS "/underwatch"
 
-enum { PATIENCE_MILLISECONDS = 60000, CPU_PERIOD = 100000, PERCENT = 100 };
+enum { PATIENCE_MILLISECONDS = 60000, CPU_PERIOD = 100000, PERCENT = 100, EVENTS_SIZE = 100 };
 
 static const char* group_of(const struct Box* box) {
     return text(OURS "/box-%s", box->name);
@@ -107,7 +108,7 @@ static void await(const struct Box* box, const char* line) {
     const int events =
         must(open(file_of(box, "cgroup.events"), O_RDONLY | O_CLOEXEC), "watch %s", group_of(box));
     for (;;) {
-        char content[PERCENT] = "";
+        char content[EVENTS_SIZE] = "";
         must(pread(events, content, sizeof content - 1, 0), "watch %s", group_of(box));
         if (strstr(content, line) != NULL) {
             break;

@@ -5,6 +5,7 @@
 #include "tools/uw/box/layers.h"
 #include "tools/uw/box/member.h"
 #include "tools/uw/box/network.h"
+#include "tools/uw/box/system.h"
 #include "tools/uw/box/view.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "tools/uw/box/network.h"
 
-#include "tools/uw/box/common.h"
+#include "tools/uw/box/messages.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

@@ -1,7 +1,8 @@
 // Absolute paths, with no `.`, `..`, or doubled or trailing slash.
 #pragma once
 
-#include "tools/uw/box/common.h"
+#include "tools/uw/box/messages.h"
+#include "tools/uw/box/texts.h"
 
 // Makes one of what a user typed, by its letters alone.
 const char* absolute(const char* typed);

@@ -1,7 +1,10 @@
 // A compartment's settings. Its file has a line `key = value` for each option of `uw box create`.
 #pragma once
 
-#include "tools/uw/box/common.h"
+#include "tools/uw/box/messages.h"
+#include "tools/uw/box/texts.h"
+
+#include <stdint.h>
 
 struct Settings {
     // 0 is no limit.

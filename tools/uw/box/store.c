@@ -4,6 +4,7 @@
 #include "tools/uw/box/disk.h"
 #include "tools/uw/box/network.h"
 #include "tools/uw/box/paths.h"
+#include "tools/uw/box/system.h"
 #include "tools/uw/box/tree.h"
 
 #include <ctype.h>

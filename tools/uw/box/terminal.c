@@ -1,6 +1,6 @@
 #include "tools/uw/box/terminal.h"
 
-#include "tools/uw/box/common.h"
+#include "tools/uw/box/messages.h"
 
 #include <fcntl.h>
 #include <poll.h>

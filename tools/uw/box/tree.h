@@ -1,7 +1,9 @@
 // Copies, compares and removes files of any kind. Nothing here follows a link.
 #pragma once
 
-#include "tools/uw/box/common.h"
+#include "tools/uw/box/messages.h"
+
+#include <stdbool.h>
 
 #include <sys/stat.h>
 

@@ -2,6 +2,7 @@
 
 #include "tools/uw/box/layers.h"
 #include "tools/uw/box/paths.h"
+#include "tools/uw/box/system.h"
 #include "tools/uw/box/tree.h"
 
 #include <errno.h>
