@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from tests.boot.hardware import stock_kernel
-from underwatch.emulator import debian, host, parts
+from underwatch import host
+from underwatch.emulator import debian, parts
 from underwatch.emulator.cache import Scratch, cached
 
 # The modules make up most of the package, so only one member is taken from the stream.

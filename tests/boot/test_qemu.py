@@ -5,8 +5,8 @@ import os
 import pytest
 
 from tests.boot.guest import catch_up, of_type, sh
-from underwatch import Machine, UnderwatchError
-from underwatch.emulator import host, qemu_program
+from underwatch import Machine, UnderwatchError, host
+from underwatch.emulator import qemu_program
 
 DRIVERS = {"ide": "ata_piix", "ahci": "ahci", "nvme": "nvme"}
 

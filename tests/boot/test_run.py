@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from underwatch import Machine, MachineError, read_log
-from underwatch.emulator import boot_disk, gpt, host, initramfs, parts
+from underwatch import Machine, MachineError, gpt, host, read_log
+from underwatch.emulator import boot_disk, initramfs, parts
 from underwatch.emulator.hardware import Controller
 from underwatch.paths import data_file
 

@@ -10,8 +10,7 @@ from tests.boot import journal
 from tests.boot.efi_guest import PROGRAM, TIMEOUT, guest_machine, results_in, run_guest
 from tests.boot.hardware import device
 from tests.boot.journal import BLOCK, SECTOR, Journal
-from underwatch import Machine, MachineError, UnderwatchError
-from underwatch.emulator import gpt, host
+from underwatch import Machine, MachineError, UnderwatchError, gpt, host
 from underwatch.paths import data_file
 
 full = pytest.mark.full

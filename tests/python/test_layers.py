@@ -9,12 +9,19 @@ import pytest
 import underwatch
 
 PACKAGE = Path(underwatch.__file__).parent
-BASE = {"errors", "outputs", "paths", "text", "version"}
+BASE = {"errors", "outputs", "paths", "text", "units", "version"}
 
 # By where a release had them.
 MOVED = {
     "emulator.errors": "MachineError MachineTimeoutError",
+    "emulator.agent": "Capture CommandError Result pack_arguments",
+    "emulator.gpt": "Extent Partition write_table",
+    "emulator.host": "ToolError find program require run",
     "hidden.hunt": "Hunt",
+    "interop.extras": "require",
+    "interop.variables": "Variable room variables",
+    "policy.section": "PolicyError Section read_text read_toml",
+    "probes.errors": "suggest",
     "log.link": "DEFAULT_BAUD DEFAULT_SILENCE Recording",
     "orders.client": "Client LocalGuest",
     "orders.enforcer": "Enforcer",
@@ -41,6 +48,19 @@ def test_the_log_needs_no_other_part():
 
 def test_the_orders_need_only_the_log():
     assert parts_used_by("orders") - BASE == {"log", "orders"}
+
+
+@pytest.mark.parametrize(
+    ("part", "above"),
+    [
+        *((part, "interop") for part in ("cache", "export", "linux", "probes", "tables")),
+        ("installing", "emulator"),
+        ("sockets", "emulator"),
+        ("trust", "policy"),
+    ],
+)
+def test_a_part_does_not_reach_into_one_above_it(part, above):
+    assert above not in parts_used_by(part)
 
 
 @pytest.mark.parametrize("module", MOVED)

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from underwatch.bundle import make_bundle, verify_bundle
     from underwatch.cache import estimate_working_set, simulate_cache
     from underwatch.checkpoints import Checkpoint
-    from underwatch.emulator.agent import CommandError, Result
+    from underwatch.commands import CommandError, Result
     from underwatch.errors import MachineError, MachineTimeoutError, UnderwatchError
     from underwatch.export import export_log
     from underwatch.guest import Guest
@@ -88,7 +88,7 @@ _HOMES = (
     "errors",
     "orders.errors",
     "log",
-    "emulator.agent",
+    "commands",
     "guest",
     "hidden",
     "cache",

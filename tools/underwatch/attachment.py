@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath
 from underwatch.log.event import Event, Notice, NoticeHandler, warn
 from underwatch.log.history import History
 from underwatch.log.recorder import DEFAULT_HEAD_INTERVAL, Recorder, check_head_interval
@@ -26,6 +25,7 @@ from underwatch.owner.enforcer import choose_policy
 from underwatch.owner.owner import Owner
 from underwatch.owner.recording import DEFAULT_BAUD, DEFAULT_SILENCE, Recording
 from underwatch.paging.pager import DEFAULT_ALERT_RATE, Pager
+from underwatch.paths import AnyPath
 from underwatch.sockets.server import Server
 
 _MIN_LEASE = 2  # seconds, which is two heartbeats

@@ -6,7 +6,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from underwatch.errors import MachineTimeoutError, UnderwatchError
@@ -14,6 +13,7 @@ from underwatch.log.event import Event
 from underwatch.memory import FRAME, Memory, ram_ranges
 from underwatch.orders.errors import LinkError, OrderError, refusal
 from underwatch.orders.table import Fields, enumeration
+from underwatch.paths import AnyPath
 from underwatch.spaces import Space
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from underwatch.probes import Probes
     from underwatch.respond import Action, Response
 
-AnyPath = str | PathLike[str]
 
 _CR0_PAGING = 1 << 31
 _CR4_FIVE_LEVELS = 1 << 12

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from underwatch.emulator.agent import Argument, CommandError, Result, Sink
+from underwatch.commands import Argument, CommandError, Result, Sink
 from underwatch.emulator.assembly import Assembly
 from underwatch.emulator.cache import Progress
 from underwatch.emulator.hardware import Ending
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
-from underwatch.emulator.options import AnyPath, Options, Plan
+from underwatch.emulator.options import Options, Plan
 from underwatch.emulator.run_record import RunRecord
 from underwatch.emulator.shutdown import LAST_WORDS, STOPPED, Shutdown
 from underwatch.errors import MachineError, UnderwatchError
@@ -25,6 +25,7 @@ from underwatch.orders.pace import Pace
 from underwatch.orders.turns import Check, never
 from underwatch.owner.client import Client, LocalGuest
 from underwatch.owner.owner import Owner
+from underwatch.paths import AnyPath
 from underwatch.sockets.server import Call, Request, Server
 
 BOOT_TIMEOUT = 600  # Seconds, for a machine without a timeout of its own.

@@ -10,8 +10,9 @@ import lz4.block
 
 from underwatch.errors import UnderwatchError
 from underwatch.orders.errors import LinkError, NotPresentError
-from underwatch.orders.pace import PAGE_SIZE, fair_share
+from underwatch.orders.pace import fair_share
 from underwatch.orders.table import Fields
+from underwatch.units import PAGE_SIZE
 
 ADDRESS_LIMIT = 1 << 64
 FRAME = 0x000F_FFFF_FFFF_F000  # The physical address in CR3, or in an entry of a page table.

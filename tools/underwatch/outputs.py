@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 
 from underwatch.errors import UnderwatchError
+from underwatch.paths import AnyPath
 
-AnyPath = str | PathLike[str]
 _STDOUT = Path("/dev/stdout")
 
 

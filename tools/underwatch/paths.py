@@ -6,6 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from underwatch.errors import UnderwatchError
 
+AnyPath = str | os.PathLike[str]
+
 _MAX_LINKS = 40
 
 

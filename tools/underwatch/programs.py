@@ -10,6 +10,7 @@ from underwatch.log.values import read_round
 from underwatch.log.wire import Cursor, MalformedError, number
 from underwatch.orders.errors import LinkError, NotPresentError
 from underwatch.orders.table import enumeration
+from underwatch.units import WORD
 
 if TYPE_CHECKING:
     from underwatch.guest import Guest
@@ -20,7 +21,6 @@ MAX_SIZE = 4096
 VARIABLES = 16
 LOAD_SIZES = (1, 2, 4, 8)
 
-_WORD = 1 << 64
 _ROUNDS_PER_ORDER = 256
 
 Variable = NewType("Variable", int)
@@ -123,7 +123,7 @@ class Program:
                 n = self._places.get(n, 0) - following
                 if n < 0:
                     raise ProgramError("a program can only skip ahead: place the label later")
-            code += b"".join(map(number, (operations.index(operation), a, b, n % _WORD)))
+            code += b"".join(map(number, (operations.index(operation), a, b, n % WORD)))
         if len(self._code) > MAX_INSTRUCTIONS or len(code) > MAX_SIZE:
             raise ProgramError(
                 f"the program has {len(self._code)} instructions in {len(code)} bytes: "

@@ -9,7 +9,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from underwatch.emulator import gpt, host
+from underwatch import gpt, host
 from underwatch.emulator.cache import cached
 from underwatch.sources import mirrors
 

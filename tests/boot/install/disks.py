@@ -4,8 +4,7 @@ import tempfile
 from pathlib import Path
 
 from tests.boot.install.debian import ESP_OFFSET
-from underwatch import Machine, MachineError
-from underwatch.emulator import host
+from underwatch import Machine, MachineError, host
 
 TIMEOUT = 800  # Wall seconds.
 LINK = {"port": "com2"}

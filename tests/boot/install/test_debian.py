@@ -12,8 +12,7 @@ import underwatch
 from tests.boot.guest import of_type
 from tests.boot.install import debian
 from tests.boot.install.disks import LINK, boot, put
-from underwatch import install, uninstall
-from underwatch.emulator import host
+from underwatch import host, install, uninstall
 from underwatch.paths import data_file
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(2400)]

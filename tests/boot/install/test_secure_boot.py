@@ -8,8 +8,8 @@ import pytest
 from tests.boot.efi_guest import PROGRAM, results_in
 from tests.boot.install.disks import GREETING, boot, machine_on, put
 from tests.python.installing.volumes import OFFSET, contents, make_disk
-from underwatch import MachineError, install
-from underwatch.emulator import host, parts
+from underwatch import MachineError, host, install
+from underwatch.emulator import parts
 from underwatch.paths import data_file
 
 pytestmark = pytest.mark.full

@@ -9,8 +9,7 @@ import pytest
 from tests.boot.efi_guest import PROGRAM, results_in
 from tests.boot.install.disks import GREETING, LINK, boot, machine_on
 from tests.python.installing.volumes import TABLES, make_disk
-from underwatch import make_image
-from underwatch.emulator import host
+from underwatch import host, make_image
 from underwatch.paths import data_file
 
 BOOTMGFW = "EFI/Microsoft/Boot/bootmgfw.efi"

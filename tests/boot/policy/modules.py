@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 
 from tests.boot.hardware import stock_kernel
-from underwatch.emulator import debian, host, parts
+from underwatch import host
+from underwatch.emulator import debian, parts
 from underwatch.emulator.cache import Scratch, cached
 
 SOURCE = Path(__file__).with_name("meddle.c.in")

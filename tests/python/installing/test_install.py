@@ -19,8 +19,7 @@ from tests.python.installing.volumes import (
     make_disk,
     make_folder,
 )
-from underwatch import UnderwatchError, install, plan_install, plan_uninstall, uninstall
-from underwatch.emulator import host
+from underwatch import UnderwatchError, host, install, plan_install, plan_uninstall, uninstall
 from underwatch.installing.firmware import BootMenu
 from underwatch.installing.loaders import choose_next
 from underwatch.installing.volumes import Folder

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from tests.python.installing.volumes import check_fat, command, contents
-from underwatch import UnderwatchError, make_image, sign
-from underwatch.emulator import host
+from underwatch import UnderwatchError, host, make_image, sign
 from underwatch.paths import data_file
 
 OFFSET = 1 << 20

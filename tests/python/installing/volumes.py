@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from underwatch.emulator import host
+from underwatch import host
 
 SHIM, GRUB, WINDOWS = b"MZ shim", b"MZ GRUB", b"MZ bootmgfw"
 DEBIAN = {

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from underwatch import UnderwatchError
-from underwatch.emulator import cache, debian, gpt, host
+from underwatch import UnderwatchError, gpt, host
+from underwatch.emulator import cache, debian
 from underwatch.emulator.rootfs import RootTree
 
 

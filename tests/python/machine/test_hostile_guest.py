@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from underwatch import MachineError, MachineTimeoutError, Result, UnderwatchError
-from underwatch.emulator import agent, gpt
+from underwatch import MachineError, MachineTimeoutError, Result, UnderwatchError, gpt
+from underwatch.emulator import agent
 from underwatch.emulator.agent_wire import Decoder, Kind, Message, encode
 from underwatch.emulator.monitor import Monitor
 from underwatch.emulator.observer import Observer
@@ -77,7 +77,7 @@ def test_messages_for_other_or_finished_commands_are_ignored():
 
 
 def test_endless_output_kills_the_command(monkeypatch):
-    monkeypatch.setattr(agent, "MAX_CAPTURE", 10_000)
+    monkeypatch.setattr("underwatch.commands.MAX_CAPTURE", 10_000)
     client, sent = agent_that_answers(*[Message(Kind.STDOUT, 1, bytes(4096))] * 5)
     with pytest.raises(UnderwatchError, match="exceeds"):
         client.run(["yes"])

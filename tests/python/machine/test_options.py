@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from underwatch import Machine, UnderwatchError
-from underwatch.emulator import boot_disk, gpt, host
+from underwatch import Machine, UnderwatchError, gpt, host
+from underwatch.emulator import boot_disk
 from underwatch.emulator.options import Options, Plan
 
 

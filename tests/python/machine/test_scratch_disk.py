@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from underwatch import UnderwatchError
-from underwatch.emulator import gpt, host, scratch_disk
+from underwatch import UnderwatchError, gpt, host
+from underwatch.emulator import scratch_disk
 
 MIB = 1 << 20
 HEADER = b"Underwatch scratch".ljust(24, b"\0") + b"and so on"

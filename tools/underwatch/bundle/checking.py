@@ -17,7 +17,7 @@ from underwatch.log.heads import HeadSource
 from underwatch.log.run_notes import fingerprint
 from underwatch.log.segment import Finding
 from underwatch.log.verification import Verdict, Verification, verify_log, worst
-from underwatch.outputs import AnyPath
+from underwatch.paths import AnyPath
 
 _LONGEST_LIST = 256 << 20
 _SUM = re.compile(r"([0-9a-f]{64})  (.+)")

@@ -13,7 +13,8 @@ from underwatch.log.event import Notice, NoticeHandler, warn
 from underwatch.log.reading import LogPaths, log_files
 from underwatch.log.run_notes import Record, fingerprint
 from underwatch.log.verification import verify_log
-from underwatch.outputs import AnyPath, new_file
+from underwatch.outputs import new_file
+from underwatch.paths import AnyPath
 from underwatch.report import write_report
 
 FORMAT = "underwatch bundle 1"

@@ -5,9 +5,9 @@ from typing import Literal
 
 from underwatch.errors import UnderwatchError
 from underwatch.log.event import Event
+from underwatch.units import SECTORS_A_PAGE
 
 PAGES_A_MIB = 256
-_SECTORS_A_PAGE = 8
 _LONGEST_RUN = 1 << 16  # Far more than the hypervisor sends, so that no log can be endless.
 
 Page = tuple[str, int, int]  # machine, device, sector
@@ -32,8 +32,8 @@ class Moves:
                 if event.boot != boot:
                     boot = event.boot
                     yield "boot", []
-                size = min(event.pages, _LONGEST_RUN) * _SECTORS_A_PAGE
-                sectors = range(event.sector, event.sector + size, _SECTORS_A_PAGE)
+                size = min(event.pages, _LONGEST_RUN) * SECTORS_A_PAGE
+                sectors = range(event.sector, event.sector + size, SECTORS_A_PAGE)
                 pages = [(event.machine, event.device, sector) for sector in sectors]
                 yield event.get("op", "evict"), pages
         if boot is None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from underwatch.cache.working_set import WorkingSet
 from underwatch.errors import UnderwatchError
-from underwatch.interop.extras import require
+from underwatch.extras import require
 
 FORMATS = (".svg", ".png", ".pdf")
 

@@ -5,8 +5,8 @@ from itertools import groupby
 
 from underwatch.checkpoints.limits import Budget, DamageError
 from underwatch.checkpoints.runs import Runs, covering
+from underwatch.units import SECTOR
 
-SECTOR = 512
 _STEPS_PER_SECTOR = 6  # For the memory that it takes.
 
 Reader = Callable[[int, int], bytes]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from underwatch.checkpoints.views import NOW, kept_disk
 from underwatch.errors import UnderwatchError
-from underwatch.orders.pace import PAGE_SIZE
+from underwatch.units import PAGE_SIZE
 
 if TYPE_CHECKING:
     from underwatch.guest import Guest

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import ext4
 from ext4 import EXT4_FL, EXT4_FT
 
-from underwatch.checkpoints.cached_disk import SECTOR
 from underwatch.checkpoints.ext_volume import Volume
 from underwatch.checkpoints.limits import DamageError
+from underwatch.units import SECTOR
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 _ENTRY = struct.Struct("<IHBB")

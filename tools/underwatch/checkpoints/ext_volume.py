@@ -15,9 +15,10 @@ from ext4 import EXT4_FEATURE_COMPAT as COMPAT
 from ext4 import EXT4_FEATURE_INCOMPAT as INCOMPAT
 from ext4 import EXT4_FEATURE_RO_COMPAT as RO_COMPAT
 
-from underwatch.checkpoints.cached_disk import SECTOR, CachedDisk
+from underwatch.checkpoints.cached_disk import CachedDisk
 from underwatch.checkpoints.limits import DamageError
 from underwatch.checkpoints.runs import covering
+from underwatch.units import SECTOR
 
 ROOT = 2
 RESIZE = 7

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from underwatch.checkpoints.cached_disk import SECTOR, CachedDisk, Reader
+from underwatch.checkpoints.cached_disk import CachedDisk, Reader
 from underwatch.checkpoints.limits import Budget, ExhaustedError, Warnings
 from underwatch.checkpoints.partitions import WHOLE_DISK, Partition, Table
 from underwatch.checkpoints.runs import Runs, covering
+from underwatch.units import SECTOR
 
 __all__ = ["FileChange", "Reader", "changed_files"]
 

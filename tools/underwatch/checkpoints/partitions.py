@@ -3,8 +3,9 @@
 import struct
 from typing import NamedTuple
 
-from underwatch.checkpoints.cached_disk import SECTOR, CachedDisk
+from underwatch.checkpoints.cached_disk import CachedDisk
 from underwatch.checkpoints.limits import DamageError, Warnings
+from underwatch.units import SECTOR
 
 _MBR_ENTRY = struct.Struct("<B3xB3xII")
 _MBR_ENTRIES = slice(446, 510)

@@ -14,8 +14,8 @@ from underwatch.orders.errors import OrderError
 from underwatch.orders.services import split_names
 from underwatch.sockets import connect
 from underwatch.text import printable
+from underwatch.units import MIB
 
-_MIB = 1 << 20
 _REGISTERS_PER_LINE = 3
 _IMPASSES = {
     "full": "the checkpoint's store is full: run `underwatch rollback` or `commit`",
@@ -39,7 +39,7 @@ def status(socket: SocketOption = None, as_json: JsonOption = False) -> None:
 
 def _status_lines(found: dict[str, Any]) -> list[tuple[str, str]]:
     ram = [(int(part["address"], 16), part["size"]) for part in found["ram"]]
-    reserved, used, pool = (found[name] / _MIB for name in ("reserved", "pool_used", "pool_size"))
+    reserved, used, pool = (found[name] / MIB for name in ("reserved", "pool_used", "pool_size"))
     exits = sorted(found["exits"].items(), key=lambda item: -item[1])
     return [
         ("version", found["version"]),
@@ -60,7 +60,7 @@ def _status_lines(found: dict[str, Any]) -> list[tuple[str, str]]:
             if found["impasse"]
             else []
         ),
-        ("ram", f"{sum(size for _, size in ram) / _MIB:.1f} MiB"),
+        ("ram", f"{sum(size for _, size in ram) / MIB:.1f} MiB"),
         *(("", f"{start:#14x} to {start + size - 1:#x}") for start, size in ram),
         (
             "memory",

@@ -15,8 +15,8 @@ from underwatch.errors import UnderwatchError
 from underwatch.orders.errors import LinkError
 from underwatch.sockets import connect
 from underwatch.text import printable
+from underwatch.units import MIB
 
-_MIB = 1 << 20
 _RESUME = "the same command resumes the dump"
 
 
@@ -30,7 +30,7 @@ class _Meter:
     def show(self, done: int, total: int) -> None:
         self.started = True
         percent = 100 * done // total
-        size = f"{total // _MIB} MiB" if total >= _MIB else f"{total // 1024} KiB"
+        size = f"{total // MIB} MiB" if total >= MIB else f"{total // 1024} KiB"
         if self._terminal:
             self._display.show(f"copying memory: {percent}% of {size}")
         else:
@@ -98,7 +98,7 @@ def dump(
         print_json(asdict(result) | {"path": str(result.path)})
         return
     print(
-        f"{printable(str(file))}: {result.ram / _MIB:,.1f} MiB of RAM,"
+        f"{printable(str(file))}: {result.ram / MIB:,.1f} MiB of RAM,"
         f" {'partly verified' if result.unverified else 'verified'},"
         f" for {result.link_bytes:,} link bytes\nSHA-256 {result.sha256}"
     )

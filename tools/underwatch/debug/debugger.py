@@ -9,11 +9,12 @@ from underwatch.debug.places import Place, Places
 from underwatch.debug.probe import Kind, Piece, Probe, breakpoint_pieces, watchpoint_pieces
 from underwatch.debug.snapshot import LINE, Snapshot, pieces
 from underwatch.errors import MachineTimeoutError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.memory import Memory
 from underwatch.orders.errors import LapsedError, LinkError, NotPresentError, OrderError
-from underwatch.orders.pace import PAGE_SIZE
 from underwatch.orders.table import Fields
+from underwatch.paths import AnyPath
+from underwatch.units import PAGE_SIZE
 
 POLL_INTERVAL = 0.25  # Seconds. A `pause` event ends the wait sooner, unless noise eats it.
 

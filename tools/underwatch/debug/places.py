@@ -4,8 +4,9 @@ import re
 from typing import TYPE_CHECKING
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.memory import ADDRESS_LIMIT
+from underwatch.paths import AnyPath
 from underwatch.text import printable
 
 if TYPE_CHECKING:
@@ -44,10 +45,6 @@ class Places:
         return printable(symbol.name) + (f"+{offset:#x}" if offset else "")
 
     def _symbol(self, name: str) -> int:
-        if name in (kernel := self.kernel()).symbols:
-            return kernel.symbols[name]
-        for module in kernel.modules():
-            for symbol in module.symbols:
-                if symbol.name == name:
-                    return symbol.address
+        if (address := self.kernel().address_of(name)) is not None:
+            return address
         raise UnderwatchError(f"the kernel and its modules have no symbol `{name}`: check the name")

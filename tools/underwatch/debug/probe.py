@@ -8,8 +8,8 @@ from underwatch.errors import UnderwatchError
 from underwatch.guest import Guest
 from underwatch.memory import Memory
 from underwatch.orders.errors import LapsedError, NotPresentError, OrderError
-from underwatch.orders.pace import PAGE_SIZE
 from underwatch.orders.table import Fields
+from underwatch.units import PAGE_SIZE
 
 MAX_PROBES = 64
 MAX_WATCHED = 64  # Bytes for each.

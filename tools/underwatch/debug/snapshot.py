@@ -6,8 +6,8 @@ from typing import NamedTuple
 from underwatch.guest import Guest
 from underwatch.memory import ADDRESS_LIMIT, Memory
 from underwatch.orders.errors import NotPresentError, OrderError, refusal
-from underwatch.orders.pace import PAGE_SIZE
 from underwatch.orders.table import enumeration
+from underwatch.units import PAGE_SIZE
 
 LINE = 128  # At 115200 baud, about as long on the wire as the round trip that it may save.
 UPPER_HALF = ADDRESS_LIMIT // 2

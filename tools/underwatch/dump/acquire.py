@@ -14,9 +14,10 @@ from underwatch.dump.core import KernelFacts, core_head, origin_of
 from underwatch.dump.formats import FORMATS, Layout, lay_out, lime_headers
 from underwatch.dump.partial import PartialDump
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.linux.errors import WrongImageError
 from underwatch.orders.errors import LapsedError, LinkError, OrderError
+from underwatch.paths import AnyPath
 
 _MAX_LAPSES = 3
 

@@ -14,16 +14,17 @@ from collections.abc import Callable, Iterator
 
 from cryptography.hazmat.primitives.poly1305 import Poly1305
 
-from underwatch.dump.formats import PAGE, Extent, Layout
+from underwatch.dump.formats import Extent, Layout
 from underwatch.dump.partial import write_at
 from underwatch.errors import UnderwatchError
 from underwatch.memory import Memory
+from underwatch.units import PAGE_SIZE
 
-BLOCK = 512 * PAGE
-_PIECE = 8 * PAGE  # A block that differs is compared again in pieces, at 80 link bytes each.
+BLOCK = 512 * PAGE_SIZE
+_PIECE = 8 * PAGE_SIZE  # A block that differs is compared again in pieces, at 80 link bytes each.
 _TRIES = 3
 
-_ZERO_PAGE = bytes(PAGE)
+_ZERO_PAGE = bytes(PAGE_SIZE)
 _KEY_SIZE, _TAG_SIZE = 32, 16
 
 
@@ -104,6 +105,6 @@ def sparse_hash(data: bytes, key: bytes = b"") -> bytes:
 
 
 def _used_pages(data: bytes) -> Iterator[tuple[int, bytes]]:
-    for offset in range(0, len(data), PAGE):
+    for offset in range(0, len(data), PAGE_SIZE):
         if not data.startswith(_ZERO_PAGE, offset):
-            yield offset, data[offset : offset + PAGE]
+            yield offset, data[offset : offset + PAGE_SIZE]

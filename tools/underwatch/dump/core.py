@@ -8,15 +8,16 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from underwatch import elf
-from underwatch.dump.formats import PAGE, Layout
+from underwatch.dump.formats import Layout
 from underwatch.errors import UnderwatchError
 from underwatch.guest import Info
 from underwatch.linux import Kernel
 from underwatch.linux.user_state import SAVED_REGISTERS
+from underwatch.units import PAGE_SIZE
 
 _NT_PRSTATUS = 1
 _NT_UNDERWATCH = 0x55570001  # The low half is the note's version.
-_MAX_VMCOREINFO = 4 * PAGE
+_MAX_VMCOREINFO = 4 * PAGE_SIZE
 
 # struct elf_prstatus, with only pr_pid and pr_reg filled, and struct user_regs_struct.
 _PRSTATUS = struct.Struct("<32xI76x27Q8x")
@@ -38,7 +39,7 @@ class KernelFacts:
     def of(cls, kernel: Kernel) -> "KernelFacts":
         symbols, text = kernel.symbols, kernel.symbols["_text"]
         end = symbols["_end"] if "_end" in symbols else symbols["_etext"]
-        size = (end - text + PAGE - 1) // PAGE * PAGE
+        size = (end - text + PAGE_SIZE - 1) // PAGE_SIZE * PAGE_SIZE
         image = range(kernel.text_physical, kernel.text_physical + size)
         return cls(
             kernel.release, kernel.vmcoreinfo()[:_MAX_VMCOREINFO], _direct_map(kernel), text, image
@@ -108,4 +109,6 @@ def _loads(layout: Layout, kernel: KernelFacts | None) -> Iterator[elf.Segment]:
                 aliases.append(kernel.text + start - image.start)
             for virtual in aliases:
                 place = (offset + start - address, virtual % 2**64, start)
-                yield elf.Segment(elf.PT_LOAD, elf.PF_RWX, *place, stop - start, stop - start, PAGE)
+                yield elf.Segment(
+                    elf.PT_LOAD, elf.PF_RWX, *place, stop - start, stop - start, PAGE_SIZE
+                )

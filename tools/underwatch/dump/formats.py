@@ -7,15 +7,16 @@ import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from underwatch.units import PAGE_SIZE
+
 FORMATS = ("elf", "lime", "raw")
-PAGE = 4096
 
 _LIME_HEADER = struct.Struct("<IIQQ8x")
 _LIME_MAGIC, _LIME_VERSION = 0x4C694D45, 1
 
 # Before a core's RAM: room for its segment table and VMCOREINFO, and for each CPU's notes. It
 # does not depend on the kernel, which one attempt may know and the next not.
-_CORE_ROOM, _CORE_ROOM_PER_CPU = 16 * PAGE, PAGE
+_CORE_ROOM, _CORE_ROOM_PER_CPU = 16 * PAGE_SIZE, PAGE_SIZE
 
 
 class Extent(NamedTuple):

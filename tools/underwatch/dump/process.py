@@ -13,12 +13,13 @@ from underwatch.dump.partial import PartialDump, check_target
 from underwatch.dump.process_core import ProcessFacts, plan_core
 from underwatch.dump.user_pages import UserPages
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.linux.errors import WrongImageError
 from underwatch.linux.kernel import Kernel, Progress
 from underwatch.linux.targets import Process, Targets
 from underwatch.linux.user_state import auxiliary_vector, user_registers
 from underwatch.orders.errors import LinkError
+from underwatch.paths import AnyPath
 from underwatch.spaces import check_choice
 
 _NO_REGISTERS = "the core has no registers"

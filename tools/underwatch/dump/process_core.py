@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from underwatch import elf
 from underwatch.dump.core import origin_note, prstatus
-from underwatch.dump.formats import PAGE, Extent, Layout
+from underwatch.dump.formats import Extent, Layout
 from underwatch.dump.user_pages import Area
+from underwatch.units import PAGE_SIZE
 
 _NT_PRPSINFO, _NT_AUXV = 3, 6
 _PRPSINFO = struct.Struct("<24xI12x16s79sx")  # With only pr_pid, pr_fname and pr_psargs filled.
@@ -40,10 +41,10 @@ def plan_core(
     notes_at = elf.header_size(len(areas) + 1)
     segments = [elf.Segment(elf.PT_NOTE, 0, notes_at, 0, 0, len(notes), 0, 4)]
     offset = notes_at + len(notes)
-    offset += -offset % PAGE
+    offset += -offset % PAGE_SIZE
     for address, size, writable, executable in areas:
         flags = elf.PF_R | elf.PF_W * writable | elf.PF_X * executable
-        segments.append(elf.Segment(elf.PT_LOAD, flags, offset, address, 0, size, size, PAGE))
+        segments.append(elf.Segment(elf.PT_LOAD, flags, offset, address, 0, size, size, PAGE_SIZE))
         offset += size
     extents = [Extent(load.virtual, load.file_size, load.offset) for load in segments[1:]]
     return Layout("process", extents), elf.header(elf.ET_CORE, segments) + notes

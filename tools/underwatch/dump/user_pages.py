@@ -7,9 +7,9 @@ taken at its first address, and at further ones only while an allowance of the R
 import struct
 from typing import NamedTuple
 
-from underwatch.dump.formats import PAGE
 from underwatch.memory import FRAME, Memory
 from underwatch.orders.errors import NotPresentError
+from underwatch.units import PAGE_SIZE
 
 MAX_TABLES = 1 << 16  # Enough for 128 GiB in small pages.
 
@@ -39,14 +39,14 @@ class UserPages:
         self.areas: list[Area] = []
         self.omissions: set[str] = set()
         self._physical, self._ram, self._levels = physical, ram, levels
-        self._allowance = sum(map(len, ram)) // PAGE
+        self._allowance = sum(map(len, ram)) // PAGE_SIZE
         self._tables_left = MAX_TABLES
         self._seen: set[tuple[int, int, bool]] = set()
         self._table(root, levels, 0, writable=True, executable=True)
 
     def _table(self, frame: int, level: int, base: int, writable: bool, executable: bool) -> None:
-        is_root, span = level == self._levels, PAGE * _ENTRIES ** (level - 1)
-        entries = self._read(frame, PAGE // 2 if is_root else PAGE)
+        is_root, span = level == self._levels, PAGE_SIZE * _ENTRIES ** (level - 1)
+        entries = self._read(frame, PAGE_SIZE // 2 if is_root else PAGE_SIZE)
         for index, (entry,) in enumerate(struct.iter_unpack("<Q", entries)):
             if entry & _REACHABLE != _REACHABLE:
                 continue
@@ -63,19 +63,19 @@ class UserPages:
 
     def _large_page(self, frame: int, level: int, area: Area) -> None:
         end = frame + area.size
-        parts = [range(max(ram.start, frame), min(ram.stop, end), PAGE) for ram in self._ram]
-        if sum(map(len, parts)) * PAGE < area.size:
+        parts = [range(max(ram.start, frame), min(ram.stop, end), PAGE_SIZE) for ram in self._ram]
+        if sum(map(len, parts)) * PAGE_SIZE < area.size:
             self.omissions.add(_FOREIGN)
         if any(parts) and self._admit(frame, level):
             for page in (page for part in parts for page in part):
-                self._page(page, area._replace(address=area.address + page - frame, size=PAGE))
+                self._page(page, area._replace(address=area.address + page - frame, size=PAGE_SIZE))
 
     def _page(self, frame: int, page: Area) -> None:
         if not self._admit(frame, 1):
             return
         last = self.areas[-1] if self.areas else None
-        if last and last._replace(address=last.address + last.size, size=PAGE) == page:
-            self.areas[-1] = last._replace(size=last.size + PAGE)
+        if last and last._replace(address=last.address + last.size, size=PAGE_SIZE) == page:
+            self.areas[-1] = last._replace(size=last.size + PAGE_SIZE)
         else:
             self.areas.append(page)
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 END, ESCAPE = b"\xc0", b"\xdb"
 ESCAPED_END, ESCAPED_ESCAPE = b"\xdb\xdc", b"\xdb\xdd"
 HEADER = struct.Struct("<cI")
-MAX_TO_GUEST = 1 << 20
 MAX_FROM_GUEST = 4096
 MAX_FRAME = 2 * (HEADER.size + MAX_FROM_GUEST)
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from underwatch.emulator import boot_disk, host, parts, scratch_disk
+from underwatch import host
+from underwatch.emulator import boot_disk, parts, scratch_disk
 from underwatch.emulator.agent import Agent
 from underwatch.emulator.bochs import Bochs
 from underwatch.emulator.cable import Cable

@@ -3,12 +3,14 @@
 import shutil
 from pathlib import Path
 
-from underwatch.emulator import gpt, host, initramfs, parts, scratch_disk, wiring
+from underwatch import gpt, host
+from underwatch.emulator import initramfs, parts, scratch_disk, wiring
 from underwatch.emulator.cache import Progress
 from underwatch.emulator.hardware import uart_clock
 from underwatch.emulator.options import Plan
 from underwatch.emulator.rootfs import RootTree
 from underwatch.paths import data_file
+from underwatch.units import MIB, SECTOR
 
 KERNEL_ARGUMENTS = (
     r"initrd=\initrd console=ttyS0,115200 quiet "
@@ -21,7 +23,7 @@ HYPERVISOR = r"\EFI\underwatch\underwatch.efi"
 SETTINGS = r"\EFI\underwatch\underwatch.conf"
 ROOT_PARTITION, TRANSFER_PARTITION = 2, 3
 CDROM_SECTOR = 2048
-FAT_SLACK = 32 * gpt.MIB
+FAT_SLACK = 32 * MIB
 
 Files = dict[str, Path | bytes]
 
@@ -152,13 +154,13 @@ def _stage(files: Files, folder: Path) -> int:
 
 def _write_cdrom(folder: Path, image: Path, size: int) -> None:
     """Leaves the first disk's place to the user's. Firmware boots a bare FAT volume from a CD."""
-    size -= size % gpt.MIB
+    size -= size % MIB
     with image.open("wb") as file:
         file.truncate(size)
     _write_fat(folder, image, gpt.Extent(0, size), CDROM_SECTOR)
 
 
-def _write_fat(folder: Path, image: Path, extent: gpt.Extent, sector: int = gpt.SECTOR) -> None:
+def _write_fat(folder: Path, image: Path, extent: gpt.Extent, sector: int = SECTOR) -> None:
     volume = ("-i", f"{image.name}@@{extent.offset}")
     geometry = ("-M", str(sector), "-T", str(extent.size // sector), "-h", "16", "-s", "32")
     host.run("mformat", *volume, *geometry, "::", cwd=image.parent)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from underwatch.emulator import host
+from underwatch import host
 from underwatch.emulator.cache import Scratch, area, locked
 from underwatch.errors import UnderwatchError
 

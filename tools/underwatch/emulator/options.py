@@ -8,7 +8,6 @@ from pathlib import Path
 from socket import socket as Socket  # noqa: N812
 
 from underwatch.emulator import scratch_disk, wiring
-from underwatch.emulator.gpt import SECTOR
 from underwatch.emulator.hardware import Controller
 from underwatch.emulator.parts import GENERIC, KERNEL_PACKAGES, STOCK_KERNELS, kernel_release
 from underwatch.errors import UnderwatchError
@@ -25,6 +24,8 @@ from underwatch.orders.services import (
 )
 from underwatch.owner.enforcer import choose_policy
 from underwatch.paging.pager import DEFAULT_ALERT_RATE, Pager
+from underwatch.paths import AnyPath
+from underwatch.units import SECTOR
 
 DEFAULT_KERNEL = "6.1"
 MAX_BAUD = 264_960_000  # The UART's clock, at 16 times this, just fits in 32 bits.
@@ -43,7 +44,6 @@ CHOICES = {
     "iommu": ("intel", "amd"),
 }
 
-AnyPath = str | os.PathLike[str]
 Pairs = str | Mapping[AnyPath, object] | Iterable[str | tuple[AnyPath, object]]
 
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from underwatch.emulator import debian, host
+from underwatch import host
+from underwatch.emulator import debian
 from underwatch.emulator.cache import Progress, cached
 from underwatch.errors import UnderwatchError
 

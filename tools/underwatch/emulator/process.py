@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from underwatch.emulator import host
+from underwatch import host
 from underwatch.emulator.hardware import Emulator, Ending
 from underwatch.emulator.monitor import Monitor
 from underwatch.errors import MachineError

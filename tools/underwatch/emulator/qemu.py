@@ -6,7 +6,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from underwatch.emulator import host, parts
+from underwatch import host
+from underwatch.emulator import parts
 from underwatch.emulator.cache import Progress
 from underwatch.emulator.hardware import (
     LINK_PORT,

@@ -1,6 +1,7 @@
 """Finds QEMU: the host's, or else Debian's, unpacked in the cache so that root is not needed."""
 
-from underwatch.emulator import host, parts
+from underwatch import host
+from underwatch.emulator import parts
 from underwatch.emulator.cache import Progress
 
 PROGRAM = "qemu-system-x86_64"

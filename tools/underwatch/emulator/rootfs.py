@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from underwatch.emulator import host
-from underwatch.emulator.gpt import Extent
+from underwatch import host
 from underwatch.errors import UnderwatchError
+from underwatch.gpt import Extent
 from underwatch.paths import locate
 
 BLOCK = 4096

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from underwatch.commands import Argument, Capture, Result, Sink, pack_arguments
 from underwatch.emulator import parts
-from underwatch.emulator.agent import Argument, Capture, Result, Sink, pack_arguments
 from underwatch.emulator.cache import Progress
 from underwatch.emulator.options import Plan
 from underwatch.log import Recorder, run_notes

@@ -16,8 +16,8 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from underwatch.emulator.agent import Agent
-from underwatch.emulator.gpt import Extent
 from underwatch.errors import UnderwatchError
+from underwatch.gpt import Extent
 from underwatch.text import printable
 
 # Prints the mode and the number of bytes. The last close of the partition flushes it.

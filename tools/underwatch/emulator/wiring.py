@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from os import PathLike
 
 from underwatch.emulator.gateway import GUEST, HOST, HOST_NAME, NAME_SERVER, NETWORK
 from underwatch.emulator.rootfs import FILES, RootTree
 from underwatch.errors import UnderwatchError
+from underwatch.paths import AnyPath
 
 Ports = int | str | Iterable[int | str]
 Forwards = str | Mapping[int, int] | Iterable[str | tuple[int, int]]
@@ -41,7 +41,7 @@ def _port(text: object, option: str, given: object) -> int:
     return int(str(text))
 
 
-def equip(root: RootTree, *, has_card: bool, trusted: Iterable[str | PathLike[str]]) -> None:
+def equip(root: RootTree, *, has_card: bool, trusted: Iterable[AnyPath]) -> None:
     from underwatch.trust.building import files_needed
 
     root.write("/etc/hosts", f"{FILES['etc/hosts']}{HOST} {HOST_NAME}\n")

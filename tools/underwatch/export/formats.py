@@ -7,12 +7,13 @@ from typing import BinaryIO
 
 from underwatch.errors import UnderwatchError
 from underwatch.export import ocsf, perfetto, spreadsheet
-from underwatch.interop.extras import require
+from underwatch.extras import require
 from underwatch.log.event import Event, NoticeHandler, warn
 from underwatch.log.reader import read_log
 from underwatch.log.reading import LogPaths, log_files
 from underwatch.log.selection import Selection, When
-from underwatch.outputs import AnyPath, new_file
+from underwatch.outputs import new_file
+from underwatch.paths import AnyPath
 
 _WRITERS: dict[str, Callable[[Iterable[Event], BinaryIO], int]] = {
     "perfetto": perfetto.write,

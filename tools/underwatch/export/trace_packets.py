@@ -8,9 +8,9 @@ from enum import IntEnum
 from typing import BinaryIO
 
 from underwatch.log.wire import number
+from underwatch.units import WORD
 
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
-_WORD = 1 << 64
 _SEQUENCE = 1
 _SCALARS = (int, float, str)
 
@@ -26,7 +26,7 @@ _short_number = functools.lru_cache(maxsize=4096)(number)
 
 
 def _integer(field: int, value: int) -> bytes:
-    return _short_number(field << 3 | _VARINT) + number(value % _WORD)
+    return _short_number(field << 3 | _VARINT) + number(value % WORD)
 
 
 def _real(field: int, value: float) -> bytes:

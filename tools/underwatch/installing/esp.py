@@ -15,7 +15,7 @@ from underwatch.installing.firmware import LABEL, BootMenu, Firmware
 from underwatch.installing.loaders import FALLBACK, KEPT, OWN, WINDOWS
 from underwatch.installing.plan import InstallPlan
 from underwatch.installing.volumes import PARTIAL, Image, Volume, open_volume, parent_of
-from underwatch.outputs import AnyPath
+from underwatch.paths import AnyPath
 
 STARTS = ("entry", "once", "fallback", "manual")
 BITLOCKER = "If Windows uses BitLocker, suspend that first, or it may ask for its recovery key."
@@ -61,9 +61,7 @@ def plan_install(
         raise UnderwatchError(f"{cause}, so the new file must be signed: give --key and --cert")
     earlier = sealed or volume.read(settings_beside(place)) or conf.DEFAULTS
     text = Path(settings).read_bytes() if settings else earlier
-    text = conf.changed(
-        text, conf.pairs_in(setting) | conf.pairs_in({"next": next} if next else {})
-    )
+    text = conf.with_options(text, setting, next)
     text = _with_next(text, volume, menu, place)
     meaning = conf.checked(text)
     if meaning.checks and start in ("entry", "fallback"):

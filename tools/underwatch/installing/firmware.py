@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from underwatch.emulator import host
+from underwatch import host
 from underwatch.errors import UnderwatchError
 from underwatch.installing.volumes import Folder, Volume
 

@@ -5,10 +5,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from underwatch.emulator import host
+from underwatch import host
 from underwatch.errors import UnderwatchError
-from underwatch.outputs import AnyPath
-from underwatch.paths import data_file
+from underwatch.paths import AnyPath, data_file
 
 # The slot in uefi-loader/SettingsSource.c.
 _MARKER = b"underwatch sealed settings 1".ljust(32, b"\0")

@@ -103,3 +103,8 @@ def changed(settings: bytes, pairs: Mapping[str, str]) -> bytes:
         elif line:
             text += line if text.endswith("\n") or not text else f"\n{line}"
     return settings if text == before else text.encode()
+
+
+def with_options(settings: bytes, setting: Changes, next: str | None) -> bytes:
+    """As --setting and --next change them."""
+    return changed(settings, pairs_in(setting) | pairs_in({"next": next} if next else {}))

@@ -4,7 +4,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from underwatch.emulator import gpt
+from underwatch import gpt
 from underwatch.errors import UnderwatchError
 from underwatch.installing import program
 from underwatch.installing import settings as conf
@@ -12,9 +12,11 @@ from underwatch.installing.esp import settings_beside
 from underwatch.installing.loaders import FALLBACK
 from underwatch.installing.plan import InstallPlan
 from underwatch.installing.volumes import Image
-from underwatch.outputs import AnyPath, new_file
+from underwatch.outputs import new_file
+from underwatch.paths import AnyPath
+from underwatch.units import MIB
 
-_PARTITION = gpt.Extent(gpt.MIB, 62 * gpt.MIB)  # FAT32 needs 33 MiB.
+_PARTITION = gpt.Extent(MIB, 62 * MIB)  # FAT32 needs 33 MiB.
 
 
 def make_image(output: AnyPath, **options: Any) -> InstallPlan:
@@ -37,9 +39,7 @@ def plan_image(
     signer = program.Signer.of(key, cert)
     _refuse_device(output)
     text = Path(settings).read_bytes() if settings else conf.DEFAULTS
-    text = conf.changed(
-        text, conf.pairs_in(setting) | conf.pairs_in({"next": next} if next else {})
-    )
+    text = conf.with_options(text, setting, next)
     if conf.meaning_of(text).lacks_only_next:
         text = conf.changed(text, {"next": "auto"})
     if conf.checked(text).next_here:  # The stick holds nothing else.
@@ -84,7 +84,7 @@ def _refuse_device(output: AnyPath) -> None:
 def _write_stick(image: Path, files: dict[str, bytes]) -> None:
     name = f"Underwatch {secrets.token_hex(8)}"  # The GUIDs come from it, and no two may be alike.
     with image.open("wb") as file:
-        file.truncate(sum(_PARTITION) + gpt.MIB)
+        file.truncate(sum(_PARTITION) + MIB)
         gpt.write_table(file, f"disk of {name}", [gpt.Partition(name, gpt.EFI_SYSTEM, _PARTITION)])
     volume = Image(image, _PARTITION.offset, "the image")
     volume.format(_PARTITION.size, "UNDERWATCH")

@@ -10,9 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from underwatch.emulator import gpt, host
+from underwatch import gpt, host
 from underwatch.errors import UnderwatchError
-from underwatch.outputs import AnyPath
+from underwatch.paths import AnyPath
+from underwatch.units import SECTOR
 
 PARTIAL = "underwatch.partial"
 
@@ -142,7 +143,7 @@ class Image(Volume):
         _sync(self._file)
 
     def format(self, size: int, label: str) -> None:
-        sectors, hidden = (str(each // gpt.SECTOR) for each in (size, self._offset))
+        sectors, hidden = (str(each // SECTOR) for each in (size, self._offset))
         self._change("mformat", "-F", "-T", sectors, "-H", hidden, "-v", label, "::")
 
     def _listing(self, folder: str) -> list[str]:
@@ -240,7 +241,7 @@ def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
 
 
 def _is_fat(file: BinaryIO, offset: int) -> bool:
-    sector = _read_at(file, offset, gpt.SECTOR)
+    sector = _read_at(file, offset, SECTOR)
     return any(sector[name] == b"FAT" for name in _FAT_NAMES)
 
 
@@ -258,7 +259,7 @@ def _system_partitions(file: BinaryIO) -> Iterator[tuple[int, int]]:
             if kind == gpt.EFI_SYSTEM.bytes_le:
                 yield index + 1, first * sector
         return
-    entries = _MBR_ENTRY.iter_unpack(_read_at(file, 0, gpt.SECTOR)[_MBR_ENTRIES])
+    entries = _MBR_ENTRY.iter_unpack(_read_at(file, 0, SECTOR)[_MBR_ENTRIES])
     for number, (kind, first) in enumerate(entries, 1):
         if kind == _MBR_EFI_SYSTEM:
-            yield number, first * gpt.SECTOR
+            yield number, first * SECTOR

@@ -19,7 +19,7 @@ from underwatch.installing.onlooker import Onlooker
 from underwatch.installing.volumes import open_volume
 from underwatch.log import Event
 from underwatch.machine import Machine
-from underwatch.outputs import AnyPath
+from underwatch.paths import AnyPath
 
 DEFAULT_SECONDS = 600
 DEFAULT_MEMORY = 4096

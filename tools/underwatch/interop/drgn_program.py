@@ -5,10 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from underwatch.guest import AnyPath, Guest
-from underwatch.interop.extras import require
+from underwatch.extras import require
+from underwatch.guest import Guest
 from underwatch.interop.vmlinux import write_vmlinux
 from underwatch.orders.errors import NotPresentError
+from underwatch.paths import AnyPath
 
 if TYPE_CHECKING:
     import drgn

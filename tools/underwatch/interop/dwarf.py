@@ -6,9 +6,9 @@ from collections import Counter
 from elftools.dwarf.dwarf_expr import DW_OP_name2opcode as OPCODES
 
 from underwatch.interop.dwarf_encoding import Address, Reference, SectionOffset, Signed, Unit
-from underwatch.interop.variables import Variable, room, variables
 from underwatch.linux.btf import COMPOUNDS, ENUMS, POINTER_SIZE, Btf, Kind, Type
-from underwatch.linux.symbols import Symbol, Symbols
+from underwatch.linux.symbols import CODE_TYPES, Symbol, Symbols
+from underwatch.linux.variables import Variable, room, variables
 
 _C99 = 0x0C
 _BOOLEAN, _FLOAT, _SIGNED, _SIGNED_CHAR, _UNSIGNED, _UNSIGNED_CHAR = 2, 4, 5, 6, 7, 8  # DW_ATE_*
@@ -43,7 +43,7 @@ class _Writer:
 
     def sections(self) -> dict[str, bytes]:
         unit = self._unit
-        code = [s for s in self._symbols if s.type in "tTwW" and s.address >= self._text]
+        code = [s for s in self._symbols if s.type in CODE_TYPES and s.address >= self._text]
         size = max((s.address for s in code), default=self._text) + 1 - self._text
         unit.add(
             "compile_unit",

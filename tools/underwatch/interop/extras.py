@@ -1,10 +1,7 @@
-"""Libraries that only some users install."""
+"""Programs may import `underwatch.extras` by this name too."""
 
-from importlib.util import find_spec
+import sys
 
-from underwatch.errors import UnderwatchError
+from underwatch.extras import *  # noqa: F403
 
-
-def require(module: str, *, extra: str) -> None:
-    if find_spec(module) is None:
-        raise UnderwatchError(f"this needs {module}: run `pip install 'underwatch[{extra}]'`")
+sys.modules[__name__] = sys.modules["underwatch.extras"]

@@ -5,9 +5,9 @@ import hashlib
 import re
 from typing import Any
 
-from underwatch.interop.variables import Variable, variables
 from underwatch.linux.btf import ALIASES, COMPOUNDS, ENUMS, Btf, BtfError, Kind, Member, Type
 from underwatch.linux.symbols import Symbols
+from underwatch.linux.variables import Variable, variables
 from underwatch.version import __version__
 
 Json = dict[str, Any]

@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import IO, Self
 
 from underwatch.errors import UnderwatchError
+from underwatch.extras import require
 from underwatch.guest import Guest
 from underwatch.interop import fuse_server
-from underwatch.interop.extras import require
 from underwatch.interop.fuse_server import FILE_NAME, READY, REPLY, REQUEST
+from underwatch.paths import AnyPath
+from underwatch.units import PAGE_SIZE
 
-_PAGE = 4096
 _CHECK_INTERVAL = 1.0  # Seconds between looks at whether the machine is still there.
 _PATIENCE = 10.0
 
 
-def mount(guest: Guest, folder: str | os.PathLike[str], *, zero_holes: bool = False) -> "Mount":
+def mount(guest: Guest, folder: AnyPath, *, zero_holes: bool = False) -> "Mount":
     """Mounts `folder`, whose file `memory` has each byte of RAM at its physical address.
 
     Reading what is not RAM fails with EIO, or gives zeros with `zero_holes`.
@@ -104,7 +105,7 @@ class Mount:
 
     def _read(self, address: int, size: int) -> bytes:
         """As much as there is before the first hole."""
-        self.pages_read += (address + size - 1) // _PAGE - address // _PAGE + 1
+        self.pages_read += (address + size - 1) // PAGE_SIZE - address // PAGE_SIZE + 1
         data = bytearray()
         try:
             for part in self._guest.physical.parts(address, size):

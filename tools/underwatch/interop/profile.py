@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.interop import libvmi
 from underwatch.interop.isf import isf
 from underwatch.interop.vmlinux import vmlinux as vmlinux_image
 from underwatch.linux import Kernel
 from underwatch.linux.symbols import Symbols
+from underwatch.paths import AnyPath
 from underwatch.text import printable
 
 _NAMES = {

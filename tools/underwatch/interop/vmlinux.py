@@ -1,6 +1,5 @@
 """A `vmlinux` for GDB and drgn. It has symbols and types, and leaves the bytes to the guest."""
 
-import os
 import struct
 from bisect import bisect_right
 from itertools import pairwise
@@ -9,10 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from underwatch import elf
 from underwatch.interop.dwarf import dwarf
-from underwatch.interop.variables import room
 from underwatch.linux.btf import Btf
 from underwatch.linux.errors import CorruptKernelError
-from underwatch.linux.symbols import KERNEL_MAP, Symbols
+from underwatch.linux.symbols import CODE_TYPES, KERNEL_MAP, Symbols
+from underwatch.linux.variables import room
+from underwatch.paths import AnyPath
 
 if TYPE_CHECKING:
     from underwatch.linux import Kernel
@@ -46,9 +46,7 @@ class _Section(NamedTuple):
     info: int = 0
 
 
-def write_vmlinux(
-    kernel: "Kernel", path: str | os.PathLike[str], *, relocated: bool = False
-) -> None:
+def write_vmlinux(kernel: "Kernel", path: AnyPath, *, relocated: bool = False) -> None:
     """With the addresses that it was linked at, or if `relocated` with those of this boot."""
     symbols = kernel.symbols if relocated else kernel.symbols.slid(0)
     Path(path).write_bytes(vmlinux(symbols, kernel.types, kernel.build_id))
@@ -90,7 +88,7 @@ def _symbol_table(symbols: Symbols, image: list[_Section], strings_index: int) -
         # Per-CPU offsets lie in no section, so that no tool slides them.
         section = bisect_right(starts, symbol.address) or _SHN_ABS
         is_code = section != _SHN_ABS and image[section - 1].flags == _CODE
-        info = _STT_FUNC if is_code and symbol.type in "tTwW" else _STT_OBJECT
+        info = _STT_FUNC if is_code and symbol.type in CODE_TYPES else _STT_OBJECT
         info |= _STB_GLOBAL if symbol.type.isupper() else 0
         size = room(symbols, symbol)
         entries.append(_SYMBOL.pack(len(strings), info, section, symbol.address, size))

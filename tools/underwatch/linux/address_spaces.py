@@ -9,9 +9,9 @@ from underwatch.linux.task_program import TaskProgram
 from underwatch.linux.tasks import Mm
 from underwatch.memory import Memory
 from underwatch.orders.errors import NotPresentError
-from underwatch.orders.pace import PAGE_SIZE
 from underwatch.orders.table import Fields
 from underwatch.programs import fetch
+from underwatch.units import PAGE_SIZE
 
 # Where they are unless KASLR moves them: Documentation/arch/x86/x86_64/mm.rst in Linux.
 _BASES = {"page_offset_base": 0xFFFF_8880_0000_0000, "vmemmap_base": 0xFFFF_EA00_0000_0000}

@@ -4,6 +4,7 @@ import struct
 from array import array
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from underwatch.linux.errors import UnsupportedKernelError
@@ -129,6 +130,11 @@ class Btf:
         types, strings = (self._words + words).tobytes(), self._strings + strings
         header = HEADER.pack(MAGIC, 1, HEADER.size, 0, len(types), len(types), len(strings))
         return Btf(header + types + strings)
+
+    @cached_property
+    def enumerators(self) -> dict[str, int]:
+        """Those of all enums."""
+        return dict(pair for enum in self.of_kinds(*ENUMS) for pair in enum.enumerators)
 
     def of_kinds(self, *kinds: Kind) -> Iterator[Type]:
         return (self[id] for id, kind in enumerate(self._kinds) if kind in kinds)

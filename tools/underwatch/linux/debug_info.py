@@ -24,6 +24,7 @@ from underwatch.linux.dwarf_locations import (
 )
 from underwatch.linux.dwarf_units import Index, Source, locals_of, variables
 from underwatch.linux.symbols import KERNEL_MAP
+from underwatch.paths import AnyPath
 
 _REMEDY = "give the vmlinux from the kernel's debug package, linux-image-RELEASE-dbg"
 _SECTIONS = (".debug_info", ".debug_abbrev", ".debug_line", ".debug_aranges")
@@ -61,7 +62,7 @@ class DebugInfoError(UnderwatchError):
 class DebugInfo:
     """Every address, in or out, is that of the running kernel: `slide` from where it was linked."""
 
-    def __init__(self, path: str | os.PathLike[str], slide: int = 0) -> None:
+    def __init__(self, path: AnyPath, slide: int = 0) -> None:
         self._path, self._slide = path, slide
         if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 (never raises)
             raise DebugInfoError(f"{path} is no readable file: check the path")

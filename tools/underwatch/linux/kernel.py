@@ -1,6 +1,5 @@
 """The Linux kernel that a guest runs."""
 
-import os
 import struct
 from collections.abc import Callable
 from functools import cached_property
@@ -19,11 +18,11 @@ from underwatch.linux.profile import Profile
 from underwatch.linux.store import Store
 from underwatch.memory import ADDRESS_LIMIT
 from underwatch.orders.errors import NotPresentError
+from underwatch.paths import AnyPath
 
 if TYPE_CHECKING:
     from underwatch.guest import Guest
 
-AnyPath = str | os.PathLike[str]
 Progress = Callable[[str], None]
 
 _MAX_BANNER = 512
@@ -109,6 +108,13 @@ class Kernel:
         """The kernel's types, with those of a loaded module if it has any."""
         split = read_module_btf(self.memory, self.symbols, self.types, module)
         return self.types.extended(split) if split else self.types
+
+    def address_of(self, name: str) -> int | None:
+        """Of the kernel's own symbol, or else of a loaded module's."""
+        if (address := self.symbols.get(name)) is not None:
+            return address
+        symbols = (symbol for module in self.modules() for symbol in module.symbols)
+        return next((symbol.address for symbol in symbols if symbol.name == name), None)
 
     def modules(self) -> list[Module]:
         """Those loaded now, newest first, each with its symbols. They are read at each call."""

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from underwatch.linux.address_spaces import AddressSpaces
 from underwatch.linux.errors import NoProcessError
-from underwatch.linux.kernel import AnyPath, Kernel, Progress, find_kernel
+from underwatch.linux.kernel import Kernel, Progress, find_kernel
 from underwatch.linux.tasks import Mm, Task, TaskList
 from underwatch.log.event import escaped_text
 from underwatch.memory import ADDRESS_LIMIT, Memory
 from underwatch.orders.errors import NotPresentError
+from underwatch.paths import AnyPath
 from underwatch.programs import Truncated
 
 if TYPE_CHECKING:

@@ -19,14 +19,14 @@ from underwatch.linux.btf import Btf
 from underwatch.linux.live_image import ALIGNMENT
 from underwatch.linux.profile import ENTRY, Profile, Source
 from underwatch.linux.symbols import Symbols
-from underwatch.paths import cache_dir
+from underwatch.paths import AnyPath, cache_dir
 
 _SUFFIX = ".profile1"  # Change it with the format.
 _KEPT = {_SUFFIX: 32, ".boot": 256}
 
 
 class Store:
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, folder: AnyPath | None = None) -> None:
         self.folder = Path(
             folder or os.environ.get("UNDERWATCH_PROFILES") or cache_dir() / "profiles"
         )

@@ -11,6 +11,7 @@ from underwatch.linux.errors import UnsupportedKernelError
 # Documentation/arch/x86/x86_64/mm.rst in Linux. Below the map are only per-CPU offsets.
 KERNEL_MAP = 0xFFFF_FFFF_8000_0000
 LINKED_TEXT = KERNEL_MAP + 0x100_0000  # `_text` without KASLR, by CONFIG_PHYSICAL_START's default
+CODE_TYPES = "tTwW"  # Of nm's letters.
 
 
 class Symbol(NamedTuple):

@@ -3,7 +3,6 @@
 import bz2
 import io
 import lzma
-import os
 import re
 import struct
 import zlib
@@ -19,10 +18,11 @@ from underwatch.linux.errors import WrongImageError
 from underwatch.linux.kallsyms import DIGITS
 from underwatch.linux.profile import Profile, extract
 from underwatch.linux.symbols import KERNEL_MAP
+from underwatch.paths import AnyPath
+from underwatch.units import SECTOR
 
 # The x86 boot protocol: Documentation/arch/x86/boot.rst in Linux.
 _SETUP_HEADER = struct.Struct("<497xB16x4s66xII")
-_SECTOR = 512
 
 _ELF_MAGIC = b"\x7fELF"
 _LZ4_MAGIC = b"\x02\x21\x4c\x18"
@@ -33,7 +33,7 @@ _MAX_UNPACKED = 512 << 20
 class Image:
     """A kernel as it is linked. The file is a vmlinuz (bzImage) or a vmlinux (ELF)."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: AnyPath) -> None:
         try:
             data = Path(path).read_bytes() if Path(path).is_file() else None
         except OSError:
@@ -62,7 +62,7 @@ class Image:
                 yield start + match.start()
 
 
-def read_vmlinuz(path: str | os.PathLike[str]) -> Profile:
+def read_vmlinuz(path: AnyPath) -> Profile:
     """Its `.symbols`, with the addresses of System.map, and its `.types`."""
     image = Image(path)
     return extract(image.read, image.search(DIGITS))
@@ -84,7 +84,7 @@ def _unpack(image: bytes) -> bytes:
     sectors, magic, offset, size = _SETUP_HEADER.unpack_from(image.ljust(_SETUP_HEADER.size))
     if magic != b"HdrS":
         raise ValueError("it has no boot header")
-    start = (sectors + 1) * _SECTOR + offset
+    start = (sectors + 1) * SECTOR + offset
     if start + size > len(image):
         raise ValueError("it is cut short")
     for magic, unpack in _FORMATS.items():

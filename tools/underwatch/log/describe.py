@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable
 
 from underwatch.log.event import COMMON_FIELDS, Event, counted
+from underwatch.units import MIB
 
 _COMMON_FIELDS = (*COMMON_FIELDS, "severity")
 _VIEWS = {"report": "the guest's report", "tasks": "the kernel's task list"}
@@ -11,14 +12,13 @@ _UNKNOWNS = {
     "journal": "writes to a journal cannot be told apart",
     "liveness": "freed blocks may count as evictions",
 }
-_MIB = 1 << 20
 
 
 def _boot(event: Event) -> str:
     reserved = event.reserved + event.get("annexed", 0)
     return (
         f"Underwatch {event.version} on {event.machine or 'a machine with no name'}: "
-        f"{counted(event.cpus, 'CPU')}, {reserved / _MIB:.1f} MiB reserved, "
+        f"{counted(event.cpus, 'CPU')}, {reserved / MIB:.1f} MiB reserved, "
         f"services: {', '.join(event.services) or 'none'}"
     ) + (f"; {describe_iommu(event.iommu)}" if "iommu" in event else "")
 

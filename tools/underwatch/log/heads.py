@@ -10,8 +10,9 @@ from pathlib import Path
 from underwatch.errors import UnderwatchError
 from underwatch.log.chain import HEAD, Head, parse_head
 from underwatch.log.source import open_log
+from underwatch.paths import AnyPath
 
-HeadSource = str | os.PathLike[str]
+HeadSource = AnyPath
 
 _FORM = "RECORDING:SEAL:HASH, with 32 and 64 hex digits"
 _LIKE_A_HEAD = re.compile(r"[0-9a-f]{16}:[0-9]+:|:[0-9]+:[0-9a-f]{16}")

@@ -13,12 +13,13 @@ from underwatch.log.event import Event, Notice, NoticeHandler
 from underwatch.log.source import BrokenArchiveError, open_log
 from underwatch.log.symbols import has_backtrace, name_backtrace
 from underwatch.log.wire import END
+from underwatch.paths import AnyPath
 
 # Each false end byte costs a search for a frame. Random data has this many in 8 MiB.
 _MAX_FALSE_ENDS = 32768
 _LOADER_BANNER = "underwatch: version "
 
-LogPath = str | PathLike[str]
+LogPath = AnyPath
 LogPaths = LogPath | Iterable[LogPath]
 
 

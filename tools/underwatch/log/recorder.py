@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import inf
-from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -21,6 +20,7 @@ from underwatch.log.rotation import Rotation, check_way_is_clear
 from underwatch.log.sealed import SealedLog, clock_note
 from underwatch.log.symbols import has_backtrace, name_backtrace, names_key
 from underwatch.log.wire import END, MAX_FRAME_SIZE
+from underwatch.paths import AnyPath
 
 DEFAULT_HEAD_INTERVAL = 300.0  # seconds
 _CLOCK_INTERVAL = 0.02  # seconds: the precision of `wall`
@@ -52,7 +52,7 @@ class Recorder:
 
     def __init__(
         self,
-        path: str | PathLike[str] | None = None,
+        path: AnyPath | None = None,
         *,
         force: bool = False,
         append: bool = False,

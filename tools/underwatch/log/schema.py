@@ -9,9 +9,9 @@ from underwatch.log.event import MICROSECONDS, Event, escaped_text
 from underwatch.log.values import read_fields
 from underwatch.log.wire import Cursor
 from underwatch.paths import data_file
+from underwatch.units import PAGE_SIZE
 
 HOST_TYPES = ("hidden.detected", "hidden.identified")  # The host adds these to a log.
-_PAGE_SIZE = 4096
 
 
 def _text(cursor: Cursor) -> str:
@@ -36,7 +36,7 @@ def _strings(cursor: Cursor) -> list[str]:
 READERS: dict[str, Callable[[Cursor], Any]] = {
     "number": Cursor.number,
     "address": _address,
-    "page": lambda cursor: hex(cursor.number() * _PAGE_SIZE),
+    "page": lambda cursor: hex(cursor.number() * PAGE_SIZE),
     "duration": lambda cursor: cursor.number() / MICROSECONDS,
     "flag": lambda cursor: cursor.number() != 0,
     "text": _text,

@@ -7,13 +7,13 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import zstandard
 
 from underwatch.errors import UnderwatchError
+from underwatch.paths import AnyPath
 
 ZIP_MAGIC = b"PK\x03\x04"
 _UNPACKERS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
@@ -48,7 +48,7 @@ class _Unpacked(io.RawIOBase):
 
 
 @contextmanager
-def open_log(log: str | PathLike[str]) -> Iterator[io.BufferedReader]:
+def open_log(log: AnyPath) -> Iterator[io.BufferedReader]:
     """Unpacks gzip, xz, bzip2 and Zstandard, whatever the file is called."""
     path = Path(log)
     try:

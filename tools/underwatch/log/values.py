@@ -7,10 +7,10 @@ from typing import Any
 
 from underwatch.log.event import COMMON_FIELDS, escaped_text
 from underwatch.log.wire import Cursor, MalformedError
+from underwatch.units import WORD
 
 RESERVED_FIELDS = (*COMMON_FIELDS, "severity", "origin", "probe", "kind", "detail", "truncated")
 _MISSING, _NUMBER, _BYTES, _TRUNCATED = range(4)
-_WORD = 1 << 64
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
 Value = int | bytes | None
@@ -36,7 +36,7 @@ def read_round(cursor: Cursor) -> list[Value]:
 
 
 def signed(number: int) -> int:
-    return number - _WORD if number >= _WORD // 2 else number
+    return number - WORD if number >= WORD // 2 else number
 
 
 @functools.cache

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from underwatch.log.speed import BITS_PER_BYTE
 from underwatch.log.speed import seconds_for as seconds_for
+from underwatch.units import PAGE_SIZE
 
-PAGE_SIZE = 4096
 DEFAULT_LEASE = 5  # seconds
 MAX_LEASE = 30 * 24 * 3600
 _MAX_SHARE = 256 * 1024  # Above this the hypervisor is slower than its port.

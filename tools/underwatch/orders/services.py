@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from underwatch.errors import UnderwatchError
 from underwatch.orders.errors import OrderError
+from underwatch.paths import AnyPath
 
 # With whether each starts as on.
 SERVICES = {
@@ -35,7 +36,7 @@ DEFAULT_MAX_ARGUMENTS = 4096
 MAX_ARGUMENTS = 6144
 
 Names = str | Iterable[str]
-Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Files = AnyPath | Sequence[AnyPath]
 
 
 def split_names(given: Names) -> list[str]:
@@ -56,7 +57,7 @@ def choose_services(enable: Names, disable: Names) -> dict[str, bool]:
     return {name: name in on for name in SERVICES if name in on + off}
 
 
-def list_files(given: Files) -> list[str | os.PathLike[str]]:
+def list_files(given: Files) -> list[AnyPath]:
     return [given] if isinstance(given, str | os.PathLike) else list(given)
 
 

@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath
 from underwatch.orders.errors import LinkError
 from underwatch.orders.services import Files, Names, list_files, split_names
 from underwatch.owner.client import Client, LocalGuest
+from underwatch.paths import AnyPath
 
 if TYPE_CHECKING:
     from underwatch.owner.owner import Owner

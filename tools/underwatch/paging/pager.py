@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from underwatch.errors import UnderwatchError
-from underwatch.outputs import AnyPath
 from underwatch.paging.command import Command
 from underwatch.paging.courier import Courier
 from underwatch.paging.head_file import HeadFile
 from underwatch.paging.receiver import Page, Receiver
 from underwatch.paging.syslog import Syslog
 from underwatch.paging.webhook import Webhook
+from underwatch.paths import AnyPath
 
 DEFAULT_ALERT_RATE = 10  # of each kind, in a minute
 CLOSING_PATIENCE = 10.0  # seconds

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from underwatch.errors import UnderwatchError
 from underwatch.log.event import COMMON_FIELDS
 from underwatch.paging.receiver import Page, encode
+from underwatch.paths import AnyPath
 
 LOCAL_SOCKET = "/dev/log"
 _PORT = 514
@@ -27,7 +28,7 @@ class Syslog:
     tries = 12
     patience = 10.0
 
-    def __init__(self, address: str | os.PathLike[str]) -> None:
+    def __init__(self, address: AnyPath) -> None:
         text = os.fspath(address)
         self._path = LOCAL_SOCKET if text == "local" else text
         self._scheme, self._server = "", ("", 0)

@@ -2,6 +2,6 @@
 
 from underwatch.policy.enforcement import Enforcement, enforce
 from underwatch.policy.file import Policy, read_policy
-from underwatch.policy.section import PolicyError
+from underwatch.toml_sections import PolicyError
 
 __all__ = ["Enforcement", "Policy", "PolicyError", "enforce", "read_policy"]

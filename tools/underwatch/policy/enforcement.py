@@ -5,18 +5,19 @@ from contextlib import ExitStack, contextmanager
 from typing import Self
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.linux.errors import KernelNotFoundError
 from underwatch.orders.errors import LinkError
 from underwatch.orders.services import Files
+from underwatch.paths import AnyPath
 from underwatch.policy import compartments, integrity
 from underwatch.policy.file import Policy, gather_policy
 from underwatch.policy.paths import NoFileError
 from underwatch.policy.sandbox import Sandbox
-from underwatch.policy.section import PolicyError
 from underwatch.policy.share import Share
 from underwatch.policy.trace import TRACES
 from underwatch.probes import Probes, lift
+from underwatch.toml_sections import PolicyError
 
 _OWN_PROBES = "policy"
 

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath
 from underwatch.orders.services import Files, list_files
+from underwatch.paths import AnyPath
 from underwatch.policy import integrity
 from underwatch.policy.guard import check_detours
 from underwatch.policy.paths import check_path
 from underwatch.policy.sandbox import REACTIONS, Rules
-from underwatch.policy.section import Section, read_text, read_toml
 from underwatch.policy.share import DEFAULT_PORT, Server
 from underwatch.policy.smb import KEY_SIZE
 from underwatch.policy.trace import check_traces
 from underwatch.probes.spec import parse_spec
+from underwatch.toml_sections import Section, read_text, read_toml
 
 if TYPE_CHECKING:
     from underwatch.trust import Manifest

@@ -11,7 +11,7 @@ from underwatch.policy import paths
 from underwatch.policy.mappings import writably_mapped
 from underwatch.policy.paths import Identity, identity
 from underwatch.probes import Hit, Probes, lift
-from underwatch.probes.errors import suggest
+from underwatch.text import suggest
 
 NAME = "guard"
 DETOURS = ("modules", "kexec", "raw-memory", "raw-disk")

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from underwatch.guest import Guest
 from underwatch.linux.errors import KernelNotFoundError
-from underwatch.orders.pace import PAGE_SIZE
 from underwatch.probes import Probes
+from underwatch.units import PAGE_SIZE
 
 NAME = "integrity"
 ACTIONS = ("alert", "block", "ignore")

@@ -10,7 +10,7 @@ from underwatch.log.event import escaped_text
 from underwatch.policy import paths
 from underwatch.policy.paths import identity
 from underwatch.probes import Hit, Probe, Probes
-from underwatch.probes.errors import suggest
+from underwatch.text import suggest
 
 NAME = "sandbox"
 REACTIONS = ("rollback", "offer")

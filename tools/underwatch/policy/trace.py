@@ -6,7 +6,7 @@ from underwatch.errors import UnderwatchError
 from underwatch.orders.services import split_names
 from underwatch.policy.paths import FLAGS
 from underwatch.probes import Probes
-from underwatch.probes.errors import suggest
+from underwatch.text import suggest
 
 _AF_INET, _AF_INET6 = 2, 10
 

@@ -4,7 +4,8 @@ import re
 from typing import NamedTuple
 
 from underwatch.linux.btf import COMPOUNDS, ENUMS, POINTER_SIZE, Btf, Kind, Type
-from underwatch.probes.errors import ProbeError, suggest
+from underwatch.probes.errors import ProbeError
+from underwatch.text import suggest
 
 _TAGS = {"struct": (Kind.STRUCT,), "union": (Kind.UNION,), "enum": ENUMS}
 _AS_IN_BTF = {

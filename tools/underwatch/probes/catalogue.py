@@ -1,19 +1,18 @@
 """What a kernel's names stand for: its functions, globals and constants."""
 
 from functools import cached_property
-from os import PathLike
 from typing import TYPE_CHECKING, NamedTuple
 
 from underwatch.linux import Kernel
-from underwatch.linux.btf import ENUMS, Btf, Kind, Type
-from underwatch.linux.symbols import KERNEL_MAP
-from underwatch.probes.errors import ProbeError, suggest
+from underwatch.linux.btf import Btf, Kind, Type
+from underwatch.linux.symbols import CODE_TYPES, KERNEL_MAP
+from underwatch.linux.variables import Variable, variables
+from underwatch.paths import AnyPath
+from underwatch.probes.errors import ProbeError
+from underwatch.text import suggest
 
 if TYPE_CHECKING:
-    from underwatch.interop.variables import Variable
     from underwatch.linux.debug_info import DebugInfo
-
-_CODE = "tTwW"
 
 
 class Function(NamedTuple):
@@ -23,7 +22,7 @@ class Function(NamedTuple):
 
 
 class Catalogue:
-    def __init__(self, kernel: Kernel, debug_info: str | PathLike[str] | None = None) -> None:
+    def __init__(self, kernel: Kernel, debug_info: AnyPath | None = None) -> None:
         self.kernel = kernel
         self._debug_path = debug_info
         self._functions: dict[str, Function] = {}
@@ -35,7 +34,9 @@ class Catalogue:
         types, found = self.kernel.types, self._code_named(name)
         modules = [] if found else self.kernel.modules()
         for module in modules:
-            if found := [s.address for s in module.symbols if s.name == name and s.type in _CODE]:
+            if found := [
+                s.address for s in module.symbols if s.name == name and s.type in CODE_TYPES
+            ]:
                 types = self.kernel.types_of(module.name)
                 break
         if not found:
@@ -56,17 +57,13 @@ class Catalogue:
         symbols, at, found = self.kernel.symbols, -1, []
         for _ in range(symbols.names.count(name)):
             at = symbols.names.index(name, at + 1)
-            if symbols.types[at] in _CODE and symbols.linked[at] >= KERNEL_MAP:
+            if symbols.types[at] in CODE_TYPES and symbols.linked[at] >= KERNEL_MAP:
                 found.append(symbols.linked[at] + symbols.slide)
         return found
 
     def address(self, name: str) -> int:
-        if (address := self.kernel.symbols.get(name)) is not None:
+        if (address := self.kernel.address_of(name)) is not None:
             return address
-        for module in self.kernel.modules():
-            for symbol in module.symbols:
-                if symbol.name == name:
-                    return symbol.address
         near = (other for other in self.kernel.symbols.names if other[:2] == name[:2])
         raise ProbeError(f"the kernel has no symbol `{name}`: {suggest(name, near)}")
 
@@ -75,17 +72,14 @@ class Catalogue:
         return self.kernel.linear
 
     @cached_property
-    def variables(self) -> dict[str, "Variable"]:
+    def variables(self) -> dict[str, Variable]:
         """The globals whose types are known without DWARF."""
-        from underwatch.interop.variables import variables
-
         known = variables(self.kernel.symbols, self.kernel.types)
         return {symbol.name: variable for symbol, variable in known.items()}
 
-    @cached_property
+    @property
     def enumerators(self) -> dict[str, int]:
-        enums = self.kernel.types.of_kinds(*ENUMS)
-        return dict(pair for enum in enums for pair in enum.enumerators)
+        return self.kernel.types.enumerators
 
     @cached_property
     def debug_info(self) -> "DebugInfo | None":

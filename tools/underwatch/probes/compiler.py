@@ -12,11 +12,13 @@ from underwatch.linux.task_program import MAX_DEPTH, TaskProgram
 from underwatch.orders.table import enumeration
 from underwatch.probes import conditions, functions, syntax
 from underwatch.probes.c_types import SIGNED, UNSIGNED, CType, CTypes
-from underwatch.probes.errors import ProbeError, suggest
+from underwatch.probes.errors import ProbeError
 from underwatch.probes.scope import Scope
 from underwatch.probes.tables import Table
-from underwatch.probes.terms import FOLDS, OPERATIONS, WORD, WORD_BITS, Term, constant, narrowed
+from underwatch.probes.terms import FOLDS, OPERATIONS, WORD_BITS, Term, constant, narrowed
 from underwatch.programs import LOAD_SIZES, VARIABLES, Label, Variable
+from underwatch.text import suggest
+from underwatch.units import WORD
 
 _MAX_NESTING = 16  # Of names that stand for expressions.
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from underwatch.probes.c_types import CType
-from underwatch.probes.errors import ProbeError, suggest
-from underwatch.probes.terms import WORD, Term
+from underwatch.probes.errors import ProbeError
+from underwatch.probes.terms import Term
 from underwatch.programs import LOAD_SIZES, Label, Variable
+from underwatch.text import suggest
+from underwatch.units import WORD
 
 if TYPE_CHECKING:
     from underwatch.probes.compiler import Compiler

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from underwatch.linux.symbols import KERNEL_MAP
 from underwatch.orders.table import enumeration
 from underwatch.probes.c_types import UNSIGNED, CType
-from underwatch.probes.errors import ProbeError, suggest
+from underwatch.probes.errors import ProbeError
 from underwatch.probes.terms import Term, constant
 from underwatch.programs import Label, Variable
+from underwatch.text import suggest
 
 if TYPE_CHECKING:
     from underwatch.probes.compiler import Compiler
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 FOLDER_DEPTH = 32
 SHOWN_ONLY = ("path", "bytes", "code", "ip", "compartment")
 _TREE_DEPTH = 20  # Of the kernel's red-black tree of modules' parts, which then holds a thousand.
+_DETAILS = 6
 _TABLE_METHODS = {"add": "note", "remove": "forget"}
 
 
@@ -42,7 +44,9 @@ def check_arguments(function: Callable[..., object], name: str, node: ast.Call) 
     """For one that takes a compiler and a variable first."""
     signature = inspect.signature(function)
     try:
-        signature.bind(None, None, *node.args, *[None] * 9 * len(node.keywords))
+        if node.keywords:
+            raise TypeError
+        signature.bind(None, None, *node.args)
     except TypeError:
         wanted = [p for p in [*signature.parameters.values()][2:] if p.default is p.empty]
         usage = ", ".join(parameter.name.upper() for parameter in wanted)
@@ -118,7 +122,7 @@ def _container_of(
 
 def _detail(compiler: "Compiler", to: Variable, number: ast.expr) -> Term:
     position = compiler.term(number, to)
-    if position.kind != "constant" or position.offset >= 6:
+    if position.kind != "constant" or position.offset >= _DETAILS:
         raise ProbeError("a hit has six details: give 0 to 5")
     if compiler.scope.registers is not None:
         return Term(UNSIGNED, "constant", compiler.scope.details[position.offset])

@@ -16,8 +16,9 @@ from underwatch.probes.errors import ProbeError, UndoneError
 from underwatch.probes.recipe import CANCEL, constant_of
 from underwatch.probes.scope import Scope
 from underwatch.probes.sites import ARGUMENT_REGISTERS
-from underwatch.probes.terms import WORD, Term, narrowed
+from underwatch.probes.terms import Term, narrowed
 from underwatch.programs import LOAD_SIZES, Value, fetch
+from underwatch.units import WORD
 
 if TYPE_CHECKING:
     from underwatch.checkpoints import Checkpoint
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MAX_STACK_DATA = 512
 _SETTABLE = enumeration("register")[: enumeration("register").index("rflags") + 1]
 _STACK_ALIGNMENT = 16
+_PATH_DEPTH = 32
 
 Argument = int | str | bytes | bytearray
 Caller = Callable[[bytes, bytes], Fields]
@@ -159,7 +161,9 @@ class Hit:
             yield
 
     def _compiler(self, names: dict[str, int | str]) -> Compiler:
-        return Compiler(replace(self._scope, definitions={**self._scope.definitions, **names}), 32)
+        return Compiler(
+            replace(self._scope, definitions={**self._scope.definitions, **names}), _PATH_DEPTH
+        )
 
     def _run(self, compiler: Compiler) -> Value:
         """The kernel's own tables come first, since a kernel thread only borrows the others."""

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.linux.tasks import TaskList
 from underwatch.log.event import raw_bytes
 from underwatch.orders.errors import LinkError, OrderError
 from underwatch.orders.table import Fields
+from underwatch.paths import AnyPath
 from underwatch.probes.callbacks import Callbacks, Handler
 from underwatch.probes.catalogue import Catalogue
 from underwatch.probes.errors import ProbeError

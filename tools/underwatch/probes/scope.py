@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from underwatch.linux.symbols import KERNEL_MAP
 from underwatch.probes.catalogue import Catalogue
-from underwatch.probes.errors import ProbeError, suggest
+from underwatch.probes.errors import ProbeError
 from underwatch.probes.sites import Site
 from underwatch.probes.tables import Table
+from underwatch.text import suggest
 
 Definition = int | str | Table
 """A constant, an expression, or a table."""

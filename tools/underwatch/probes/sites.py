@@ -8,7 +8,8 @@ from underwatch.linux.btf import Btf
 from underwatch.orders.table import enumeration
 from underwatch.probes.c_types import CTypes
 from underwatch.probes.catalogue import Catalogue, Function
-from underwatch.probes.errors import ProbeError, suggest
+from underwatch.probes.errors import ProbeError
+from underwatch.text import suggest
 
 ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 FAULTS = {

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 
 from underwatch.orders.table import Fields
 from underwatch.probes.errors import ProbeError
+from underwatch.units import WORD
 
 FIRST_LEARNED, END_LEARNED = 128, 255
 _ENTRY = struct.Struct("<3Q")
 _ENTRIES_AN_ORDER = 170
-_WORD = 1 << 64
 
 Key = int | tuple[int, int]
 Entries = Mapping[int, int] | Mapping[tuple[int, int], int] | Mapping[Key, int]
@@ -32,7 +32,7 @@ class Table:
         rows = [(*(key if isinstance(key, tuple) else (key, 0)), n) for key, n in entries.items()]
         if not all(len(row) == 3 and all(isinstance(n, int) for n in row) for row in rows):
             raise ProbeError("a table holds numbers, under keys of one or two: give only those")
-        packed = [_ENTRY.pack(*(number % _WORD for number in row)) for row in rows]
+        packed = [_ENTRY.pack(*(number % WORD for number in row)) for row in rows]
         for at in range(0, len(packed), _ENTRIES_AN_ORDER):
             data = b"".join(packed[at : at + _ENTRIES_AN_ORDER])
             self._order("put_entries", table=self.number, entries=data)

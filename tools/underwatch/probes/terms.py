@@ -8,8 +8,8 @@ from typing import Literal
 
 from underwatch.log.values import signed
 from underwatch.probes.c_types import SIGNED, UNSIGNED, CType
+from underwatch.units import WORD
 
-WORD = 1 << 64
 WORD_BITS = 64
 
 

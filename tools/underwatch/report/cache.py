@@ -7,10 +7,10 @@ from underwatch.cache import estimate_working_set
 from underwatch.log import Event
 from underwatch.report.source import EVER, HERE, Row, Source
 from underwatch.report.texts import named
+from underwatch.units import SECTORS_A_PAGE
 
 _POINTS = 400
 _MOST_VOLUMES = 16
-_SECTORS_A_PAGE = 8
 # Primes, so that no common stride of reads falls wholly in or out of the sample.
 _SAMPLES = (1, 3, 5, 7, 11, 17, 31, 61, 127, 251, 509, 1021)
 
@@ -75,9 +75,9 @@ def _curve(boot: Source, pages: int, most_pages: int) -> Row:
 
 def _sampled_moves(boot: Source, sample: int, limit: int) -> Iterator[Row]:
     """Every so many pages of each disk, numbered anew, so that a run of them is still a run."""
-    page = f"sector // {_SECTORS_A_PAGE}"
+    page = f"sector // {SECTORS_A_PAGE}"
     low, high = (f"({first} + {sample - 1}) // {sample}" for first in (page, f"{page} + pages"))
-    run = f"position, time, type, device, {low} * {_SECTORS_A_PAGE} as sector, {high} - ({low})"
+    run = f"position, time, type, device, {low} * {SECTORS_A_PAGE} as sector, {high} - ({low})"
     return boot.stream(
         f"""select * from (
             select {run} as pages, op from cache_promote where {HERE}

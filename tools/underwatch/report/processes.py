@@ -6,8 +6,9 @@ import re
 from underwatch.report import limits
 from underwatch.report.choice import Choice
 from underwatch.report.programs import find_programs
-from underwatch.report.source import ASKED, EVER, HERE, SECTOR, Row, Source
+from underwatch.report.source import ASKED, EVER, HERE, Row, Source
 from underwatch.report.texts import shown, written_size
+from underwatch.units import SECTOR
 
 _MOST_WORDS = 512
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")

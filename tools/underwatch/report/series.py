@@ -2,7 +2,8 @@
 
 import itertools
 
-from underwatch.report.source import HERE, SECTOR, Row, Source
+from underwatch.report.source import HERE, Row, Source
+from underwatch.units import SECTOR
 
 _SILENCE = 3  # Seconds: three heartbeats.
 _MOST_SILENCES = 100

@@ -16,7 +16,6 @@ HERE = "machine = $machine and boot = $boot and position between $first and $las
 EVER = "machine = $machine and boot = $boot and position between $origin and $final"
 WALL = "strftime(wall, '%Y-%m-%dT%H:%M:%S.%fZ')"
 ASKED = """(select unnest(from_json($asked, '["bigint"]')))"""  # JSON binds faster than a list.
-SECTOR = 512
 _BATCH = 256
 
 

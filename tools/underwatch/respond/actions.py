@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.linux.errors import NoProcessError
 from underwatch.linux.kernel import Kernel, Progress
 from underwatch.linux.processes import live_spaces
 from underwatch.linux.targets import Target, Targets
+from underwatch.paths import AnyPath
 from underwatch.respond.delivery import at_a_tick, send_signal
 from underwatch.respond.links import mend_links
 from underwatch.respond.patience import NotObeyedError, intervals

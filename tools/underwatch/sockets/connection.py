@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from underwatch.emulator.agent import Argument, Capture, CommandError, Result, Sink, pack_arguments
-from underwatch.guest import AnyPath, Guest
+from underwatch.commands import Argument, Capture, CommandError, Result, Sink, pack_arguments
+from underwatch.guest import Guest
 from underwatch.log.event import Event
 from underwatch.orders.errors import LinkError
+from underwatch.paths import AnyPath
 from underwatch.sockets import messages, places
 from underwatch.sockets.messages import Message
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath
 from underwatch.orders.errors import LinkError
 from underwatch.owner.client import Client
 from underwatch.owner.owner import Owner
+from underwatch.paths import AnyPath
 from underwatch.sockets import messages, places
 from underwatch.sockets.messages import Message
 

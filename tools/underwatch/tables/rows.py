@@ -10,9 +10,9 @@ from underwatch.log.event import Event
 from underwatch.log.values import signed
 from underwatch.tables import columns
 from underwatch.tables.columns import COMMON, OF_ANY_TYPE, OTHER_FIELDS, own_columns
+from underwatch.units import WORD
 
 POSITION = ":position"  # No field can have this name.
-_WORD_MASK = (1 << 64) - 1
 
 _json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -29,7 +29,7 @@ def _texts(value: object) -> list[str | None] | None:
 
 
 def _number(value: object) -> int | None:
-    return signed(value & _WORD_MASK) if type(value) is int else None
+    return signed(value % WORD) if type(value) is int else None
 
 
 # Each gives None for a value of another type, as a probe or a later recorder may have.

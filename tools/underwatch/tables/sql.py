@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from underwatch.errors import UnderwatchError
-from underwatch.interop.extras import require
+from underwatch.extras import require
 from underwatch.log.event import NoticeHandler, warn
 from underwatch.log.reading import LogPaths, log_files
 from underwatch.log.selection import Selection, When

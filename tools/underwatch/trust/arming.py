@@ -10,8 +10,8 @@ from underwatch.guest import Guest
 from underwatch.linux.kernel import Kernel
 from underwatch.orders.table import enumeration
 from underwatch.probes import Probes
-from underwatch.trust.building import PAGE
 from underwatch.trust.manifest import Manifest
+from underwatch.units import PAGE_SIZE
 
 NAME = "trust"
 _DIGESTS_AT_ONCE = 128
@@ -123,8 +123,8 @@ def _vdso(kernel: Kernel) -> list[bytes]:
         )
         for name in ("data", "size")
     )
-    pages = range(data, data + min(size, _MOST_VDSO_PAGES * PAGE), PAGE)
-    return [hashlib.sha256(kernel.memory.read(page, PAGE)).digest() for page in pages]
+    pages = range(data, data + min(size, _MOST_VDSO_PAGES * PAGE_SIZE), PAGE_SIZE)
+    return [hashlib.sha256(kernel.memory.read(page, PAGE_SIZE)).digest() for page in pages]
 
 
 def _load(guest: Guest, manifest: Manifest, vdso: list[bytes]) -> None:

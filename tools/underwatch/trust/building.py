@@ -11,11 +11,10 @@ from elftools.elf.elffile import ELFFile
 
 from underwatch.elf import PF_X
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath
-from underwatch.paths import locate
+from underwatch.paths import AnyPath, locate
 from underwatch.trust.manifest import Destination, Manifest, Program, read_manifest
+from underwatch.units import PAGE_SIZE
 
-PAGE = 4096
 _USUAL_FOLDERS = (
     *("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu"),
     *("/lib64", "/usr/lib64", "/lib", "/usr/lib"),
@@ -65,14 +64,16 @@ class _Elf:
         """Linux maps whole pages of the file, and clears the rest of one where zeros follow."""
         digests = {}
         for each in self._segments:
-            start, end = each.p_offset - each.p_offset % PAGE, each.p_offset + each.p_filesz
+            start, end = each.p_offset - each.p_offset % PAGE_SIZE, each.p_offset + each.p_filesz
             if each.p_flags & flags == flags and each.p_filesz:
                 data = self._data[
-                    start : end if each.p_memsz > each.p_filesz else end + -end % PAGE
+                    start : end if each.p_memsz > each.p_filesz else end + -end % PAGE_SIZE
                 ]
-                for index, at in enumerate(range(0, len(data), PAGE)):
-                    digest = hashlib.sha256(data[at : at + PAGE].ljust(PAGE, b"\0")).digest()
-                    digests[(each.p_vaddr - self._header) // PAGE + index] = digest
+                for index, at in enumerate(range(0, len(data), PAGE_SIZE)):
+                    digest = hashlib.sha256(
+                        data[at : at + PAGE_SIZE].ljust(PAGE_SIZE, b"\0")
+                    ).digest()
+                    digests[(each.p_vaddr - self._header) // PAGE_SIZE + index] = digest
         return digests
 
     def code(self) -> list[bytes]:

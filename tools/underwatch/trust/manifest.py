@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath
-from underwatch.policy.section import Section, read_toml
+from underwatch.paths import AnyPath
+from underwatch.toml_sections import Section, read_toml
 
 VERSION = 1
 

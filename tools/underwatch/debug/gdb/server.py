@@ -12,9 +12,10 @@ from underwatch.debug.debugger import Debugger
 from underwatch.debug.gdb.packets import INTERRUPT, Channel, HungUpError
 from underwatch.debug.gdb.session import Session, Symbols
 from underwatch.errors import UnderwatchError
-from underwatch.guest import AnyPath, Guest
+from underwatch.guest import Guest
 from underwatch.linux.errors import KernelError, KernelNotFoundError, WrongImageError
 from underwatch.orders.errors import LinkError
+from underwatch.paths import AnyPath
 
 HOST = "127.0.0.1"
 MAX_PORT = 65535
