@@ -27,7 +27,7 @@ class Scale(NamedTuple):
 
 
 def _ticks_for_each(machine):
-    runs = worst_costs.strain(machine, COUNTS)
+    runs = worst_costs.usual_strain(machine, COUNTS)
     return [runs[kind].modelled_ticks / count for kind, count in COUNTS.items()]
 
 

@@ -38,10 +38,10 @@ def strain(machine, counts):
     return runs
 
 
-def usual_strain(machine):
+def usual_strain(machine, counts=COUNTS):
     """Now and then the kernel does chores worth a point of the forks, so their median counts."""
-    forks = [strain(machine, {"forks": COUNTS["forks"]})["forks"] for _ in range(2)]
-    runs = strain(machine, COUNTS)
+    forks = [strain(machine, {"forks": counts["forks"]})["forks"] for _ in range(2)]
+    runs = strain(machine, counts)
     forks = sorted([*forks, runs["forks"]], key=lambda run: run.modelled_ticks)
     return runs | {"forks": forks[1]}
 
