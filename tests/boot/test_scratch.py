@@ -147,7 +147,8 @@ def test_linux_finds_a_new_scratch_disk_after_the_second_with_an_empty_journal()
     DISK.write_bytes(OLD)
     with Machine(disk=DISK, scratch="new", timeout=TIMEOUT) as machine:
         assert machine.read_file(device(1)) == OLD
-        assert machine.exec(["head", "-c", "512", device(2, 1)]).stdout == Journal().header()
+        assert Path("new").read_bytes()[MIB:][:SECTOR] == Journal().header()
+        assert machine.exec(["head", "-c", "512", device(2, 1)]).stdout == bytes(SECTOR)  # Hidden.
         with pytest.raises(UnderwatchError, match="another machine uses"):
             Machine(scratch="new").start()
 
