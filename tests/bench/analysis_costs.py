@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import time
 from typing import NamedTuple
@@ -32,6 +33,12 @@ def cost_of(*arguments, stdout=subprocess.DEVNULL):
     return Cost(time.monotonic() - start, usage.ru_maxrss * 1024 / 1e6)
 
 
+def steady_cost_of(*arguments):
+    """The median time and the highest peak of three runs, for a command of a few seconds."""
+    seconds, megabytes = zip(*(cost_of(*arguments) for _ in range(3)), strict=True)
+    return Cost(statistics.median(seconds), max(megabytes))
+
+
 def seconds_to_load(lines):
     """Keeps no event, which spares Python the time that it would take to hold them."""
     start = time.monotonic()
@@ -49,9 +56,9 @@ def measure(folder, count):
         costs = {"events": cost_of("events", log, stdout=file)}
     loading = seconds_to_load(lines)
     lines.unlink()
-    costs["parquet"] = cost_of("export", log, "-o", log.with_suffix(".parquet"))
-    costs["query"] = cost_of("query", log, SQL)
-    costs["report"] = cost_of("report", log, "-o", report)
+    costs["parquet"] = steady_cost_of("export", log, "--force", "-o", log.with_suffix(".parquet"))
+    costs["query"] = steady_cost_of("query", log, SQL)
+    costs["report"] = steady_cost_of("report", log, "--force", "-o", report)
     for format in ("csv", "ocsf", "perfetto"):
         costs[format] = cost_of("export", log, "--format", format, "-o", "-")
     return costs, loading, report.stat().st_size / 1e6
