@@ -80,7 +80,8 @@ def test_cpus_start_and_take_each_nmi_once():
         # The guest gives the other CPU too little time to halt again, on the bare machine too.
         if not name.startswith("x2apic.") and name != "nmi.ends-the-halt"
     }
-    watched = run(TWO_CPUS)
+    # On one thread, each NMI would wait for the end of a turn of the CPU that loops.
+    watched = run_guest(TWO_CPUS, accel="threads", **QEMU)
     assert {name: watched[name] for name in expected} == expected
     exits = watched.of_type("stats")[-1].exits
     assert min(exits["init"], exits["startup"]) >= 400
