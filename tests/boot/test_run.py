@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.boot.signals import signalled_at_first_message
 from underwatch import Machine, MachineError, gpt, host, read_log
 from underwatch.emulator import boot_disk, initramfs, parts
 from underwatch.emulator.hardware import Controller
@@ -139,6 +140,12 @@ def test_a_signal_stops_the_machine_in_order(number, command, status):
     assert process.returncode == status
     assert Path("name").read_text() == "guest\n"
     assert list(read_log("log"))[-1].type == "shutdown"
+
+
+@pytest.mark.full
+def test_a_signal_is_no_failure_from_the_moment_that_the_machine_is_up():
+    result = signalled_at_first_message([*RUN, "--quiet"], signal.SIGTERM)
+    assert (result.returncode, "is up" in result.stderr) == (0, True), result.stderr
 
 
 @pytest.mark.full

@@ -11,6 +11,7 @@ import pytest
 
 from tests.boot.guest import PATIENCE, sh
 from tests.boot.linux.truth import UNDERWATCH, command
+from tests.boot.signals import signalled_at_first_message
 from underwatch import ProbeError, connect
 
 TRACING = "/sys/kernel/tracing"
@@ -195,6 +196,13 @@ def test_probes_end_with_their_client_and_a_lasting_set_does_not(machine):
 def test_a_bad_probe_is_told_where_and_what_to_do(probes, spec, complaint):
     with pytest.raises(ProbeError, match=re.escape(complaint)):
         probes.add(spec)
+
+
+def test_a_signal_ends_a_count_from_the_moment_that_it_is_armed(machine):
+    words = [UNDERWATCH, "probe", "--socket", machine.socket, "--json", "schedule", "--by", "pid"]
+    result = signalled_at_first_message(words, signal.SIGTERM)
+    assert (result.returncode, "probing schedule" in result.stderr) == (0, True), result.stderr
+    assert "matches" in json.loads(result.stdout)
 
 
 def test_the_command_prints_hits_until_it_is_interrupted(machine):

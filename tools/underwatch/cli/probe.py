@@ -83,9 +83,9 @@ def probe(
             descendants=descendants,
             name=name,
         )
-        say(f"probing {parsed.place}; Ctrl-C stops")
         shown = 0
         with suppress(KeyboardInterrupt, SystemExit):  # That is the way to end it.
+            say(f"probing {parsed.place}; Ctrl-C stops")
             for event in events:
                 if event.type == "probe.hit" and event.probe == name:
                     event = Event(event, probe=parsed.place)

@@ -149,8 +149,8 @@ def run(
         afterwards.enter_context(machine)
         steps.close()
         if not command:
-            view.notice(Notice("link", "the machine is up; Ctrl-C stops it"))
             with suppress(KeyboardInterrupt, SystemExit):  # That is the way to end it.
+                view.notice(Notice("link", "the machine is up; Ctrl-C stops it"))
                 machine.wait()
             return
         status = _relay(machine, command)
