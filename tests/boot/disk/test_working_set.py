@@ -13,6 +13,7 @@ from tests.python.log.encoder import underwatch
 LEFT, SIZE = 16, 48  # MiB: what a balloon leaves free, and what the workloads use.
 TOLERANCE = 0.15
 REMNANT = 0.02  # Of the reads, at which thrashing has ended.
+PAGE_KIB = 4
 
 WORKLOADS = {
     "file in sequence": "read /mnt/file",
@@ -49,6 +50,25 @@ def kib_read(machine, workload, extra):
     return int(sh(machine, f"{balloon}; {swap}; pages {workload} {SIZE} 1; {end}"))
 
 
+@pytest.fixture
+def lru_rig(rig):
+    """The multi-generational LRU may hold on to a part of a scan, as its past decides."""
+    switch = "/sys/kernel/mm/lru_gen/enabled"
+    before = sh(rig[0], f"cat {switch}; echo n > {switch}").strip()
+    yield rig
+    sh(rig[0], f"echo {before} > {switch}")
+
+
+def watch(machine, workload):
+    """Returns when it began, and the KiB that the guest had to read again."""
+    machine.enable("cache")
+    since = catch_up(machine).time
+    thrashing = kib_read(machine, workload, 0)
+    catch_up(machine)
+    machine.disable("cache")
+    return since, thrashing
+
+
 def ask(command, log, since, *options):
     return json.loads(underwatch(command, log, "--since", since, "--json", *options).stdout)
 
@@ -57,25 +77,28 @@ def ask(command, log, since, *options):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_estimate_is_near_what_larger_memories_show(rig, name):
     machine, log = rig
-    machine.enable("cache")
-    since = catch_up(machine).time
-    thrashing = kib_read(machine, WORKLOADS[name], 0)
-    catch_up(machine)
-    machine.disable("cache")
+    since, thrashing = watch(machine, WORKLOADS[name])
     estimate = ask("working-set", log, since)["extra_mib"]
 
     # The memory that ends the thrashing must lie between these two.
     short, enough = math.ceil(estimate / (1 + TOLERANCE)), math.floor(estimate / (1 - TOLERANCE))
     remnants = [kib_read(machine, WORKLOADS[name], extra) / thrashing for extra in (short, enough)]
-    ratios = {row["mib"]: row for row in ask("cache-sim", log, since, "--sizes", "40,64")}
     print(
         f"\n{name}: {estimate} MiB; {remnants[0]:.0%} remain with {short},",
-        f"{remnants[1]:.0%} with {enough};",
-        *(f"{mib}: {row['demand']:.0%}/{row['eviction']:.0%}" for mib, row in ratios.items()),
+        f"{remnants[1]:.0%} with {enough}",
     )
     assert remnants[0] > REMNANT >= remnants[1]
 
-    # Where the data fits in both caches together but in neither alone, and where it fits anyway.
-    if not name.startswith("memory"):
-        assert ratios[40]["eviction"] > ratios[40]["demand"] + 0.1
-        assert ratios[64]["eviction"] == pytest.approx(ratios[64]["demand"], abs=0.05)
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if not name.startswith("memory")])
+def test_placement_matters_where_the_data_fits_only_in_both_caches_together(lru_rig, name):
+    machine, log = lru_rig
+    since, thrashing = watch(machine, WORKLOADS[name])
+    tight, ample = rows = ask("cache-sim", log, since, "--sizes", "36,64")
+    print(f"\n{name}:", *(f"{r['mib']}: {r['demand']:.0%}/{r['eviction']:.0%}" for r in rows))
+
+    # At random, theory gives 40% and 25%, since the first pass can only miss.
+    assert tight["eviction"] > tight["demand"] + 0.1
+    assert tight["eviction"] * tight["reads"] * PAGE_KIB == pytest.approx(thrashing, rel=0.1)
+    assert ample["eviction"] == pytest.approx(ample["demand"], abs=0.05)
