@@ -3,6 +3,8 @@
 //
 //   crowd workers NAME COUNT RUN_US SLEEP_US SEED   each works and sleeps in turn, for uniform
 //                                                   times with these means, and marks "NAME PID"
+//   crowd spawner RUN_US                            marks "spawner PID". At each SIGUSR1 a vfork
+//                                                   child works for that long, execs and exits
 //   crowd churn RATE SEED                           RATE forks a second, which live for up to 1 s
 //   crowd zoo RATE SEED                             the same, of every kind of process
 
@@ -43,29 +45,38 @@ static double nanoseconds_a_round(void) {
     return (double)(nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start) / ROUNDS;
 }
 
-// One at a time, so that the last `process.start` before a worker's mark is its own.
+static double rounds_in(const char* microseconds) {
+    return (double)(number(microseconds) * MICROSECOND) / nanoseconds_a_round();
+}
+
+// True in the child. The parent waits for its mark, so the last `process.start` before is its own.
+static bool fork_named(const char* name) {
+    int ready[2];
+    REQUIRE(pipe(ready) == 0);
+    const bool is_child = fork_or_fail() == 0;
+    if (is_child) {
+        char text[UW_MAX_MARK_SIZE];
+        snprintf(text, sizeof text, "%s %d", name, getpid());
+        REQUIRE(prctl(PR_SET_NAME, name) == 0 && mark(text) == UW_STATUS_OK);
+        detach();
+    }
+    close(ready[1]);
+    char none = 0;
+    REQUIRE(is_child || read(ready[0], &none, 1) == 0);
+    close(ready[0]);
+    return is_child;
+}
+
 static void workers(char** arguments) {
-    const char* name = arguments[0];
-    const double rounds = (double)(number(arguments[2]) * MICROSECOND) / nanoseconds_a_round();
+    const double rounds = rounds_in(arguments[2]);
     const double rest = (double)(number(arguments[3]) * MICROSECOND);
     for (long index = 0; index < number(arguments[1]); ++index) {
-        int ready[2];
-        REQUIRE(pipe(ready) == 0);
-        if (fork_or_fail() == 0) {
-            char text[UW_MAX_MARK_SIZE];
-            snprintf(text, sizeof text, "%s %d", name, getpid());
-            REQUIRE(prctl(PR_SET_NAME, name) == 0 && mark(text) == UW_STATUS_OK);
-            detach();
-            close(ready[1]);
+        if (fork_named(arguments[0])) {
             for (srand48(number(arguments[4]) * 1000 + index);;) {
                 sleep_for(2 * rest * drand48());
                 work((int64_t)(2 * rounds * drand48()));
             }
         }
-        close(ready[1]);
-        char none = 0;
-        REQUIRE(read(ready[0], &none, 1) == 0);
-        close(ready[0]);
     }
 }
 
@@ -96,6 +107,24 @@ static void write_to_disk(void) {
 }
 
 enum Kind { PLAIN, EXEC, VFORK, ZOMBIE, THREADS, DEAD_LEADER, WRITER, KINDS };
+
+static _Noreturn void spawn_at_each_signal(int64_t rounds) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    for (;;) {
+        sigwaitinfo(&signals, NULL);
+        // NOLINTBEGIN(*vfork, *Vfork, *unsafe-functions): the child is to work there.
+        const pid_t child = vfork();
+        if (child == 0) {
+            work(rounds);
+            exec_sleeper();
+        }
+        // NOLINTEND(*vfork, *Vfork, *unsafe-functions)
+        reap(child, 0);
+    }
+}
 
 static _Noreturn void be(enum Kind kind) {
     switch (kind) {
@@ -155,6 +184,11 @@ static _Noreturn void churn(char** arguments, long kinds) {
 int main(int argc, char** argv) {
     if (argc == 7 && strcmp(argv[1], "workers") == 0) {
         workers(argv + 2);
+    } else if (argc == 3 && strcmp(argv[1], "spawner") == 0) {
+        const double rounds = rounds_in(argv[2]);
+        if (fork_named("spawner")) {
+            spawn_at_each_signal((int64_t)rounds);
+        }
     } else if (argc == 3 && strcmp(argv[1], "sleep") == 0) {
         sleep_for((double)number(argv[2]));
     } else {

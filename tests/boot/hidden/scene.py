@@ -36,10 +36,13 @@ class Scene:
         sh(machine, f"{'filtered-report' if filtered else 'uw report'} --background")
 
     def start(self, name, count=1, *, run, sleep):
+        times = f"{round(run * 1e6)} {round(sleep * 1e6)}"
+        return self.launch(name, f"crowd workers {name} {count} {times} {next(_seeds)}", count)
+
+    def launch(self, name, command, count=1):
         """Workers, with the spaces that started just before their marks."""
         begin = self.catch_up()
-        times = f"{round(run * 1e6)} {round(sleep * 1e6)}"
-        sh(self.machine, f"crowd workers {name} {count} {times} {next(_seeds)}")
+        sh(self.machine, command)
         end, workers, start = self.catch_up(), [], None
         for event in self.events[begin:end]:
             if event.type == "process.start":

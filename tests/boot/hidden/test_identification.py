@@ -1,11 +1,13 @@
 """Which spaces are hidden, by their CPU time alone. docs/performance.md has the figures."""
 
 import json
+from collections import Counter
 
 import pytest
 
+from tests.boot.guest import sh
 from tests.boot.hardware import is_qemu
-from tests.boot.hidden.scene import BUSY, Scene, watched_machine
+from tests.boot.hidden.scene import BUSY, IDLE, Scene, watched_machine
 from tests.python.log.encoder import underwatch
 from underwatch import read_log
 
@@ -18,9 +20,10 @@ def timeless(events):
     return [{**event, "wall": None} for event in events]
 
 
-def hunt(machine, total, hidden=1, habit=BUSY):
+def hunt(machine, total, hidden=1, habit=BUSY, starts=0):
     """Returns the scene, and after how long all were identified, if they were."""
     scene = Scene(machine)
+    scene.churn(starts)
     scene.start("worker", total - hidden, **BUSY)
     culprits = scene.start("hidden", hidden, **habit)
     spaces = {culprit.space for culprit in culprits}
@@ -63,6 +66,30 @@ def test_inflation_identifies_a_process_that_hardly_runs_and_then_ends(machine):
     patches = scene.of_type("inflation.patch")
     assert len({patch.space for patch in patches}) >= 4, "every candidate that runs is inflated"
     assert all(began.seq < patch.seq < ended.seq for patch in patches)
+
+
+@pytest.mark.xdist_group("hidden")
+def test_a_process_is_not_named_for_the_spins_of_its_vfork_children(machine):
+    """Several try, since a report that meets a child in its spin clears the parent."""
+    scene = Scene(machine)
+    parents = [scene.launch("spawner", "crowd spawner 1000")[0] for _ in range(5)]
+    scene.start("hidden", **IDLE)
+    assert scene.wait(200, lambda: scene.of_type("inflation"))
+    pids = "".join(f" {parent.pid}" for parent in parents)
+    sh(machine, f"for pid in {pids * 4}; do kill -USR1 $pid; sleep 1; done")
+    scene.wait(30)
+    assert scene.identified == set()
+    patches = Counter(patch.space for patch in scene.of_type("inflation.patch"))
+    assert all(patches[parent.space] >= 2 for parent in parents)
+
+
+@full
+def test_inflation_identifies_it_though_processes_start_in_every_census():
+    with watched_machine() as machine:
+        habit = {"run": 250e-6, "sleep": 0.5}
+        times = [hunt(machine, 10, habit=habit, starts=10)[1] for _ in range(3)]
+    print(f"\nat 10 starts a second: identified after {times} s")
+    assert all(times)
 
 
 @full

@@ -139,6 +139,19 @@ def test_one_odd_census_convicts_nobody(guest):
     assert named(findings + guest.run(200, lambda: 1, lambda: [guest.busy(1)])) == []
 
 
+@pytest.mark.parametrize(
+    ("starts", "spins", "is_named"), [(False, 3, True), (True, 9, False), (True, 10, True)]
+)
+def test_a_few_spins_beside_starts_may_be_those_of_vfork_children(guest, starts, spins, is_named):
+    findings = guest.run(60, lambda: 1, lambda: [guest.busy(1)])
+    for _ in range(spins):
+        if starts:
+            guest.analyst.hear(event("process.start", space=guest.number))
+        findings += guest.census(1, [guest.busy(1), (2, 0.105, 0.105, 0)], spinners=[2])
+        findings += guest.run(10, lambda: 1, lambda: [guest.busy(1)])
+    assert named(findings) == [2] * is_named
+
+
 def test_inflation_is_the_last_resort_and_is_given_up(guest):
     rounds = []
     for _ in range((MAX_ROUNDS + 1) * MAX_SAMPLES):

@@ -57,6 +57,8 @@ class Analyst:
                 return self._case_for(event).count(event)
             case "census.mismatch":
                 return self._case_for(event).name(event)
+            case "process.start":
+                self._case.note_start()
             case "process.exit":
                 self._case.forget(event.space)
         return []
@@ -79,6 +81,8 @@ class _Case:
         self.identified: dict[int, Event] = {}
         self._detector = detector
         self._censuses: deque[Event] = deque(maxlen=MAX_SAMPLES)
+        self._with_starts: deque[int] = deque(maxlen=MAX_SAMPLES)  # Numbers of censuses.
+        self._has_seen_start = False  # Since the last census.
         self._living: set[int] = set()  # Of the spaces that have run.
         self._number = 0
         self._begin_search()
@@ -99,6 +103,9 @@ class _Case:
     def count(self, census: Event) -> list[Event]:
         findings = []
         self._number = census.number
+        if self._has_seen_start:
+            self._with_starts.append(census.number)
+            self._has_seen_start = False
         self._living.update(row["space"] for row in census.ran)
         if census.ran:  # The first has only the times since boot.
             self._censuses.append(census)
@@ -145,6 +152,9 @@ class _Case:
         )
         return [self.identified[mismatch.space]]
 
+    def note_start(self) -> None:
+        self._has_seen_start = True
+
     def forget(self, space: int) -> None:
         self._living.discard(space)
         self._have_spun.discard(space)
@@ -171,7 +181,7 @@ class _Case:
         samples = len(self._censuses)
         self._next_fit = census.number + max(_LEAST_BETWEEN_FITS, samples // 20)
         named = {space for space, finding in self.identified.items() if _is_unreported(finding)}
-        culprits = identify(self._censuses, self._living - named)
+        culprits = identify(self._censuses, self._living - named, set(self._with_starts))
         if culprits is None:
             return []
         self._failed_fits = 0 if culprits else self._failed_fits + 1

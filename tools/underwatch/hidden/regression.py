@@ -2,6 +2,9 @@
 
 That time is regressed on each space's own. A hidden space has a slope of 1. An innocent one has 0,
 unless the kernel works on its borrowed page tables: then it has up to its share of kernel time.
+
+A `vfork` child spins in its parent's space, and takes that time with it if it is gone by the next
+report. So a few spins prove nothing in censuses during which a space started.
 """
 
 from collections import defaultdict
@@ -29,6 +32,7 @@ _DOUBT = 1e-4  # That a space had less user time than its samples are taken to s
 _USER_SAMPLE_PERIOD = 0.1
 _LEAST_TIME = 0.005  # For a space to have a column of its own.
 _LEAST_NOISE = 50e-6
+_MANY_SPINS = 1.0  # Five patches at the least, and about ten. Some would catch the parent itself.
 _RIDGE = 100e-6
 
 Array = NDArray[np.float64]
@@ -47,8 +51,13 @@ class _Fit(NamedTuple):
     errors: Array
 
 
-def identify(censuses: Sequence[Event], suspects: Collection[int]) -> list[Culprit] | None:
-    """The suspects that are hidden, the surest first. None if there are too few censuses yet."""
+def identify(
+    censuses: Sequence[Event], suspects: Collection[int], with_starts: Collection[int] = ()
+) -> list[Culprit] | None:
+    """The suspects that are hidden, the surest first. None if there are too few censuses yet.
+
+    `with_starts` has the numbers of the censuses during which a space started.
+    """
     totals: dict[int, float] = defaultdict(float)
     for census in censuses:
         for row in census.ran:
@@ -64,6 +73,7 @@ def identify(censuses: Sequence[Event], suspects: Collection[int]) -> list[Culpr
         return None
     times, spins, sightings = np.add.reduceat(table, starts, axis=1)
     unreported = times.sum(axis=1) - np.add.reduceat(reported, starts)
+    is_calm = np.logical_and.reduceat([each.number not in with_starts for each in censuses], starts)
     kept = np.flatnonzero(_is_plausible(_fit(times, unreported)))
     if not kept.size:
         return []
@@ -73,7 +83,8 @@ def identify(censuses: Sequence[Event], suspects: Collection[int]) -> list[Culpr
     for at, slope, error in zip(kept, slopes, errors, strict=True):
         if at == len(spaces) or (space := spaces[at]) not in suspects:
             continue
-        user_share = _user_share(times[:, at], spins[:, at], sightings[:, at])
+        is_own = is_calm | (spins[:, at] == 0) | (spins[:, at].sum() >= _MANY_SPINS)
+        user_share = _user_share(times[:, at], spins[:, at] * is_own, sightings[:, at] * is_own)
         innocent = max(1 - user_share, _HIDDEN_SLOPES[0])
         p_value = float(stats.t.sf((slope - innocent) / error, starts.size - kept.size))
         if p_value < THRESHOLD and slope < _HIDDEN_SLOPES[1] and user_share >= _LEAST_USER_SHARE:
