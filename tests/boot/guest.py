@@ -8,6 +8,7 @@ from underwatch import Machine
 BUILD = Path(__file__).parents[2] / "build"
 PROGRAMS = "/usr/local/bin"
 COMPILER = ["gcc", "make", "libc6-dev"]
+FIXED_ADDRESS = 0x1_0000_0000  # Of map_at_fixed_address in tests/programs/guest.h.
 PATIENCE = 800  # Wall seconds.
 
 _serial = itertools.count()

@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -40,6 +41,15 @@ static inline int64_t nanoseconds(clockid_t clock) {
 static inline void sleep_until(int64_t monotonic) {
     const struct timespec time = {monotonic / SECOND, monotonic % SECOND};
     REQUIRE(clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL) == 0);
+}
+
+// New pages at FIXED_ADDRESS of tests/boot/guest.py. Linux starts the heap at random up to 1 GiB
+// past the program, and the other mappings near the top, so only the space between is surely free.
+static inline char* map_at_fixed_address(size_t size) {
+    char* const wanted = (char*)0x100000000;
+    REQUIRE(mmap(wanted, size, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == wanted);
+    return wanted;
 }
 
 static inline pid_t fork_or_fail(void) {

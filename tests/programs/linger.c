@@ -9,10 +9,13 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-enum { READY = 9, NOBODY = 65534, PAGE = 4096, STACK_SIZE = 65536, BURN_MILLISECONDS = 300 };
+// The process says that it is ready by closing its standard error, a pipe to the parent.
+enum { READY = STDERR_FILENO };
+
+enum { NOBODY = 65534, PAGE = 4096, STACK_SIZE = 65536, BURN_MILLISECONDS = 300 };
 
 // The pages of `pages`: two with a text across their border, one untouched, and one swapped out.
-enum { PAGES_ADDRESS = 0x10000000, SWAPPED = 3, PAGE_COUNT = 4 };
+enum { SWAPPED = 3, PAGE_COUNT = 4 };
 
 static char** words;
 
@@ -89,9 +92,8 @@ static void burn_and_execute(void) {
 }
 
 static void map_pages(void) {
-    char* pages = mmap((void*)PAGES_ADDRESS, (size_t)PAGE_COUNT * PAGE, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
-    REQUIRE(pages != MAP_FAILED && words[2] != NULL);
+    REQUIRE(words[2] != NULL);
+    char* pages = map_at_fixed_address((size_t)PAGE_COUNT * PAGE);
     memcpy(pages + PAGE - 2, words[2], strlen(words[2]) + 1);
     char* swapped = pages + (size_t)SWAPPED * PAGE;
     *swapped = 1;
@@ -126,14 +128,23 @@ static const struct {
 static _Noreturn void become(const char* kind, int ready) {
     REQUIRE(dup2(ready, READY) == READY && close(ready) == 0 && setsid() > 0);
     const int null = open("/dev/null", O_RDWR);
-    REQUIRE(null >= 0 && dup2(null, STDOUT_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0);
+    REQUIRE(null >= 0 && dup2(null, STDOUT_FILENO) >= 0);
     for (size_t i = 0; i < COUNT_OF(KINDS); ++i) {
         if (strcmp(kind, KINDS[i].name) == 0) {
             KINDS[i].become();
             rest();
         }
     }
-    _exit(EXIT_FAILURE);
+    errx(EXIT_FAILURE, "no such kind: %s", kind);
+}
+
+// Passes on what the child has to say, and tells whether it said anything.
+static bool relay_complaint(int from) {
+    bool said = false;
+    for (char letter = 0; read(from, &letter, 1) == 1; said = true) {
+        REQUIRE(write(STDERR_FILENO, &letter, 1) == 1);
+    }
+    return said;
 }
 
 int main(int argc, char** argv) {
@@ -148,8 +159,10 @@ int main(int argc, char** argv) {
     if (child == 0) {
         become(argv[1], ends[1]);
     }
-    char unused = 0;
-    REQUIRE(close(ends[1]) == 0 && read(ends[0], &unused, 1) == 0);
+    REQUIRE(close(ends[1]) == 0);
+    if (relay_complaint(ends[0])) {
+        return EXIT_FAILURE;
+    }
     REQUIRE(waitpid(child, NULL, WNOHANG) == 0);
     printf("%d\n", child);
     return 0;

@@ -6,6 +6,8 @@
 //   provoke ppid           prints what getppid returns
 //   provoke map FILE       maps it for writing, and waits
 //   provoke kexec          unloads the kernel that is to be started next, and fails if it may not
+#include "tests/programs/guest.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +17,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { PAGE_ADDRESS = 0x20000000, PAGE_SIZE = 4096, BAD_USAGE = 2 };
+enum { PAGE_SIZE = 4096, BAD_USAGE = 2 };
 
 static long rename_self(long count) {
     long failures = 0;
@@ -32,8 +34,7 @@ static long run_undefined(void) {
 }
 
 static long touch_page(void) {
-    volatile char* page = mmap((void*)PAGE_ADDRESS, PAGE_SIZE, PROT_READ | PROT_WRITE,
-                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    volatile char* page = map_at_fixed_address(PAGE_SIZE);
     page[8] = 1;
     return page[8];
 }

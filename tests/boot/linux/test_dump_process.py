@@ -8,12 +8,12 @@ import pytest
 
 from tests import images
 from tests.boot.clients import gdb
-from tests.boot.guest import PATIENCE, sh
+from tests.boot.guest import FIXED_ADDRESS, PATIENCE, sh
 from tests.boot.linux.truth import command, machines, space_of, spoilt, task_address
 from tests.boot.linux.unlink import unlink_task
 
 PAGE = 4096
-TEXT = 0x1000_0000 + PAGE - 2  # See tests/programs/linger.c.
+TEXT = FIXED_ADDRESS + PAGE - 2  # See tests/programs/linger.c.
 AT_ENTRY = 9
 
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.boot.guest import PATIENCE, PROGRAMS, catch_up, of_type, sh
+from tests.boot.guest import FIXED_ADDRESS, PATIENCE, PROGRAMS, catch_up, of_type, sh
 from tests.boot.linux import truth
 from tests.boot.linux.truth import (
     UNDERWATCH,
@@ -24,7 +24,7 @@ from underwatch.linux.errors import CorruptKernelError, NoProcessError
 from underwatch.orders.errors import NotPresentError
 
 PAGE = 4096
-PAGES = 0x1000_0000  # See tests/programs/linger.c.
+PAGES = FIXED_ADDRESS  # See tests/programs/linger.c.
 COMM_SIZE = 15
 
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.boot.debug_package import vmlinux_with_dwarf
-from tests.boot.guest import PATIENCE, sh
+from tests.boot.guest import FIXED_ADDRESS, PATIENCE, sh
 from tests.boot.hardware import device
 from underwatch import UnderwatchError, connect
 
@@ -158,14 +158,14 @@ def test_page_faults_equal_the_kernels_tracepoint(machine, probes, news):
     event = "/sys/kernel/tracing/events/exceptions/page_fault_user"
     histogram = 'hist:keys=common_pid if comm == "provoke"'
     counter = probes.add("exception:page_fault", when=f"{OURS} and regs.cs & 3")
-    probes.add("exception:page_fault(*) if address >> 12 == 0x20000")
+    probes.add(f"exception:page_fault(*) if address >> 12 == {FIXED_ADDRESS >> 12:#x}")
     shown = sh(
         machine, f"echo '{histogram}' > {event}/trigger; provoke fault; grep Hits {event}/hist"
     )
     sh(machine, f"echo '!{histogram}' > {event}/trigger")
     assert shown.split() == ["1", "Hits:", str(counter.counts().matches)]
     (hit,) = news("probe.hit")
-    assert (hit.address, hit.error_code, hit.comm) == ("0x20000008", 0b110, "provoke")
+    assert (hit.address, hit.error_code, hit.comm) == (hex(FIXED_ADDRESS + 8), 0b110, "provoke")
 
 
 def test_a_callback_may_cancel_a_disk_request(machine, probes):
