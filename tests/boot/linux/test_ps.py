@@ -122,7 +122,7 @@ def test_pages_that_are_swapped_out_or_untouched_are_not_present(machine, swap, 
 def test_a_reused_root_shows_nothing_of_its_last_process(machine, linger):
     earlier, reused = {}, []
     # One by one, the allocator can give each process a new root for long. A crowd drains its lists.
-    for crowd in (4, 8, 16, 32, 64):
+    for crowd in (4, 8, 16, 32, 64, 128, 256):
         texts = {linger("pages", text := f"process {crowd}.{each}"): text for each in range(crowd)}
         rows = {pid: row for pid, row in by_pid(machine.ps()).items() if pid in texts}
         if reused := [row for row in rows.values() if row["root"] in earlier]:
